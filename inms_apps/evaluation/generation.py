@@ -1,0 +1,65 @@
+"""Replies from a named model, kept on disk so that no prompt is paid for twice."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from langchain_core.language_models import BaseChatModel
+from rich.progress import Progress
+
+from inms.errors import StorageError
+from inms_apps.models import Conversation, Reply, load_chat_model, public_name, reply_to_all
+
+
+class Generations:
+    """A model is loaded only when a reply is missing, so a finished run can be repeated without it."""
+
+    def __init__(
+        self, folder: Path, progress: Progress, load: Callable[..., BaseChatModel] = load_chat_model
+    ) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._cache = sqlite3.connect(folder / "generations.sqlite", timeout=60, isolation_level=None)
+            self._cache.execute(
+                "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, text TEXT, cut_off INT)"
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise StorageError(
+                f"The cache in {folder} cannot be opened ({error}). Pass another --cache."
+            ) from error
+        self._progress = progress
+        self._load = load
+        self._loaded: dict[tuple[str, int], BaseChatModel] = {}
+        self.generated = 0
+
+    def replies(self, model: str, conversations: Sequence[Conversation], max_tokens: int) -> list[Reply]:
+        keys = [_key(model, conversation, max_tokens) for conversation in conversations]
+        missing = {key: asked for key, asked in zip(keys, conversations, strict=True) if not self._find(key)}
+        if missing:
+            self._generate(model, missing, max_tokens)
+        return [reply for key in keys for reply in self._find(key)]
+
+    def close(self) -> None:
+        self._cache.close()
+
+    def _find(self, key: str) -> list[Reply]:
+        rows = self._cache.execute("SELECT text, cut_off FROM replies WHERE key = ?", (key,))
+        return [Reply(text, bool(cut_off)) for text, cut_off in rows]
+
+    def _generate(self, model: str, missing: dict[str, Conversation], max_tokens: int) -> None:
+        task = self._progress.add_task(f"  {public_name(model)}", total=len(missing))
+        if (model, max_tokens) not in self._loaded:
+            self._loaded[model, max_tokens] = self._load(model, max_tokens=max_tokens)
+        keys = list(missing)
+        for index, reply in reply_to_all(self._loaded[model, max_tokens], list(missing.values())):
+            self._cache.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", (keys[index], *reply))
+            self.generated += 1
+            self._progress.advance(task)
+        self._progress.remove_task(task)
+
+
+def _key(model: str, conversation: Conversation, max_tokens: int) -> str:
+    asked = json.dumps([public_name(model), max_tokens, conversation], sort_keys=True)
+    return hashlib.sha256(asked.encode()).hexdigest()

@@ -1,0 +1,14 @@
+"""One way to name a chat model, for the demo and for evaluation."""
+
+from inms_apps.models.loading import DEFAULT_MODEL, load_chat_model, public_name
+from inms_apps.models.replies import Conversation, Reply, as_reply, reply_to_all
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "Conversation",
+    "Reply",
+    "as_reply",
+    "load_chat_model",
+    "public_name",
+    "reply_to_all",
+]

@@ -1,0 +1,51 @@
+"""Many conversations at once, the quickest way that the model allows."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, convert_to_messages
+
+from inms.errors import ModelError, describe
+from inms_apps.models.local import LocalChatModel
+
+# Messages as {"role": ..., "content": ...}.
+Conversation: TypeAlias = Sequence[dict[str, str]]
+
+_CALLS_AT_ONCE = 4
+_CALLS_A_ROUND = 16
+_REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+
+
+class Reply(NamedTuple):
+    text: str
+    cut_off: bool
+
+
+def as_reply(message: BaseMessage) -> Reply:
+    reasons = {str(message.response_metadata.get(key)).lower() for key in _REASON_KEYS}
+    return Reply(message.text.strip(), cut_off=bool(reasons & {"length", "max_tokens"}))
+
+
+def reply_to_all(model: BaseChatModel, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:
+    """Each conversation's position and reply, as they finish. Replies already paid for precede an error."""
+    if isinstance(model, LocalChatModel):
+        for index, message in model.answer_all(conversations):
+            yield index, as_reply(message)
+        return
+    # In rounds, so that a server that has gone is not tried once for every conversation left.
+    for start in range(0, len(conversations), _CALLS_A_ROUND):
+        failure = None
+        for index, result in model.batch_as_completed(
+            [convert_to_messages(messages) for messages in conversations[start : start + _CALLS_A_ROUND]],
+            {"max_concurrency": _CALLS_AT_ONCE},
+            return_exceptions=True,
+        ):
+            if isinstance(result, Exception):
+                failure = result
+            else:
+                yield start + index, as_reply(result)
+        if failure:
+            raise ModelError(
+                f"The model stopped answering ({describe(failure)}). Check its server and quota, and run again."
+            ) from failure
