@@ -1,0 +1,77 @@
+"""Text as sets of hashed terms, and the overlap of many such sets at once."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Terms: TypeAlias = NDArray[np.int64]
+Numbers: TypeAlias = NDArray[np.float32]
+
+# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+)
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+# In an answer, `-name`, `*.txt` and `v1.2` are each one thing.
+_CHUNK = re.compile(rf"[{_UNSPACED}]|[^\s,，。、！？；：{_UNSPACED}]+")
+_STEM_CHARS = 5
+_READ_CHARS = 1_000
+_CACHED_TEXTS = 8_192
+
+
+def clipped(text: str, limit: int = _READ_CHARS) -> str:
+    """The start and the end, where a long text has its subject and its conclusion."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def prompt_terms(text: str) -> Terms:
+    """Word stems, alone and in twos."""
+    return _prompt_terms(clipped(text))
+
+
+def answer_terms(text: str) -> Terms:
+    return _answer_terms(clipped(text))
+
+
+@lru_cache(_CACHED_TEXTS)
+def _prompt_terms(text: str) -> Terms:
+    stems = [word[:_STEM_CHARS] for word in words(text)]
+    return _hashed([*stems, *pairwise(stems)])
+
+
+@lru_cache(_CACHED_TEXTS)
+def _answer_terms(text: str) -> Terms:
+    return _hashed(chunk.rstrip(".;:!?") or chunk for chunk in _CHUNK.findall(text.casefold()))
+
+
+def _hashed(terms: Iterable[object]) -> Terms:
+    # These never leave the process, so Python's salted hash serves.
+    return np.fromiter(set(map(hash, terms)), np.int64)
+
+
+def overlaps(sets: Sequence[Terms]) -> Numbers:
+    """The F1 of each set against each other one."""
+    sizes = np.fromiter(map(len, sets), np.intp, len(sets))
+    terms = np.concatenate(sets)
+    order = terms.argsort()
+    terms, rows = terms[order], np.arange(len(sets)).repeat(sizes)[order]
+    # Most terms are in one set alone. They all go to column 0, which is dropped.
+    repeats = np.zeros(len(terms) + 1, bool)
+    repeats[1:-1] = terms[1:] == terms[:-1]
+    columns = (repeats[1:] > repeats[:-1]).cumsum() * (repeats[1:] | repeats[:-1])
+    holds = np.zeros((len(sets), columns.max(initial=0) + 1), np.float32)
+    holds[rows, columns] = 1
+    holds[:, 0] = 0
+    halves = np.maximum(sizes, 1).astype(np.float32) / 2
+    f1: Numbers = holds @ holds.T / (halves[:, None] + halves)
+    np.fill_diagonal(f1, 1)
+    return f1
