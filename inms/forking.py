@@ -1,0 +1,80 @@
+"""Makes `fork` wait for work that a child could not survive inheriting.
+
+A child gets none of its parent's threads, but all of their locks, half-done imports and SQLite connections.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from weakref import WeakKeyDictionary
+
+_LONGEST_WAIT = 20
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.inside: list[int] = []
+        self.forks_waiting = 0
+
+
+_gate = _Gate()
+_before_fork: WeakKeyDictionary[object, Callable[[], None]] = WeakKeyDictionary()
+_chroma_inherited = False
+
+
+@contextmanager
+def postponed() -> Iterator[None]:
+    """No thread forks while this is held."""
+    _install()
+    gate, thread = _gate, threading.get_ident()
+    with gate.changed:
+        while gate.forks_waiting and thread not in gate.inside:
+            gate.changed.wait()
+        gate.inside.append(thread)
+    try:
+        yield
+    finally:
+        with gate.changed:
+            gate.inside.remove(thread)
+            gate.changed.notify_all()
+
+
+def before_fork(owner: object, action: Callable[[], None]) -> None:
+    """Run `action` before each fork for as long as `owner` lives."""
+    _install()
+    _before_fork[owner] = action
+
+
+def inherited_chroma() -> bool:
+    """Whether this is a child in which embedded Chroma would hang, on threads that only its parent has."""
+    return _chroma_inherited
+
+
+@cache
+def _install() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_close_gate, after_in_parent=_open_gate, after_in_child=_start_afresh)
+
+
+def _close_gate() -> None:
+    _gate.changed.acquire()
+    _gate.forks_waiting += 1
+    _gate.changed.wait_for(lambda: set(_gate.inside) <= {threading.get_ident()}, _LONGEST_WAIT)
+    for action in list(_before_fork.values()):
+        action()
+
+
+def _open_gate() -> None:
+    _gate.forks_waiting -= 1
+    _gate.changed.notify_all()
+    _gate.changed.release()
+
+
+def _start_afresh() -> None:
+    global _gate, _chroma_inherited
+    _gate = _Gate()
+    _chroma_inherited = "chromadb" in sys.modules
