@@ -1,0 +1,1 @@
+"""The SQL ledger, which is the truth, and the Chroma index, which can always be rebuilt from it."""

@@ -1,0 +1,243 @@
+"""Keeps the Chroma collection in step with the ledger, wherever the collection lives."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sqlalchemy import Row, select
+
+from inms import failures
+from inms.errors import InmsError, StorageError, describe
+from inms.records import Vectors
+from inms.storage.database import Database
+from inms.storage.exact import Partition
+from inms.storage.schema import pairs, unpack
+from inms.storage.site import ForeignCollectionError, Mark, Opened, Site
+from inms.storage.state import State, read_state
+
+if TYPE_CHECKING:
+    from chromadb.api.models.Collection import Collection
+
+# Chroma Cloud's quotas for one result and one filter.
+MOST_RESULTS = 300
+_MOST_FILTERED_PARTITIONS = 4
+
+_METADATA = ("domain", "tenant", "author", "model", "score", "created_at")
+_CHANGES = select(
+    *(pairs.c[name] for name in ("id", "seq", "status", "vector", "prompt", "answer", *_METADATA))
+)
+
+
+@dataclass(frozen=True)
+class _Handle:
+    """An open collection. It knows of no write past its own mark, so reads scan the ledger from there."""
+
+    opened: Opened
+    mark: Mark
+    # Querying a collection that was opened empty can damage it.
+    has_rows: bool
+
+
+class Answer(NamedTuple):
+    ids: list[str]
+    watermark: int
+
+
+class Index:
+    def __init__(self, database: Database, site: Site, on_stale: Callable[[], None]) -> None:
+        """`on_stale` is called when a read would go faster after a `sync`."""
+        self._database = database
+        self.site = site
+        self._on_stale = on_stale
+        self._handle: _Handle | None = None
+        self._read_from = False
+
+    def query(
+        self, state: State, vector: Vectors, count: int, within: list[Partition] | None
+    ) -> Answer | None:
+        """Never waits for the collection to open. None: it cannot answer now, so scan the ledger."""
+        handle = self._handle
+        self._read_from = True
+        if handle is None or handle.mark.space != state.space:
+            self._on_stale()
+            return None
+        if handle.mark.watermark < state.head:
+            self._on_stale()
+        if not handle.has_rows or len(within or ()) > _MOST_FILTERED_PARTITIONS:
+            return None
+        try:
+            with self._explained():
+                ids = self.site.nearest(handle.opened, vector, min(count, MOST_RESULTS), _filter(within))
+        except InmsError as error:
+            if handle is self._handle:
+                failures.report("index", error)
+                self._handle = None
+                self._on_stale()
+            return None
+        return Answer(ids, handle.mark.watermark)
+
+    def sync(self, wait: float, head: int) -> bool:
+        """Bring one batch of changes over. True if the collection then holds every change up to `head`."""
+        with self._locked(wait) as held:
+            if not held:
+                return False
+            if self.site.delegate is None:
+                return self._sync(open_anyway=self._read_from) >= head
+            state = read_state(self._database)
+            mark = self._sound_mark(state)
+        if state.space and (mark is None or mark.watermark < head):
+            self.site.delegate()
+        return True
+
+    def refuse_foreign(self) -> None:
+        """Raise if the collection is another ledger's. A server that is down does not stop a pool opening."""
+        try:
+            with self._explained():
+                self.site.read_mark()
+        except ForeignCollectionError:
+            raise
+        except StorageError as error:
+            failures.report("index", error)
+
+    def rebuild(self) -> None:
+        with self._locked(self._database.timeout, or_fail=True):
+            self._swap(None)
+            self.site.discard()
+
+    @contextmanager
+    def inspected(self) -> Iterator[tuple[Collection, int] | None]:
+        """The collection as it is stored and its watermark, held still; None if there is no sound one."""
+        with self._locked(self._database.timeout, or_fail=True):
+            self._swap(None)
+            if self._sound_mark(read_state(self._database)):
+                self._sync(open_anyway=True)
+            yield self._handle and (self._handle.opened.collection, self._handle.mark.watermark)
+
+    def close(self) -> None:
+        self._swap(None)
+
+    def _sound_mark(self, state: State) -> Mark | None:
+        mark = self.site.read_mark()
+        if mark is None or mark.dirty or (mark.ledger_id, mark.space) != (state.ledger_id, state.space):
+            return None
+        # Ahead of the ledger: the ledger was put back from an older copy.
+        return mark if mark.watermark <= state.head else None
+
+    def _sync(self, open_anyway: bool) -> int:
+        """Returns the watermark reached."""
+        state = read_state(self._database)
+        if state.space is None:
+            return state.head
+        mark = self._sound_mark(state)
+        handle = self._handle if self._handle and self._handle.mark == mark else None
+        if mark and mark.watermark == state.head and (handle or not open_anyway):
+            return state.head
+        after = mark.watermark if mark else 0
+        changes = self._changes(after, state.head)
+        watermark = changes[-1].seq if len(changes) == self.site.batch_rows else state.head
+        self._advance(state, mark, handle, changes, watermark)
+        return watermark
+
+    def _advance(
+        self,
+        state: State,
+        mark: Mark | None,
+        handle: _Handle | None,
+        changes: Sequence[Row[Any]],
+        watermark: int,
+    ) -> None:
+        # A crash while Chroma writes can leave files that crash whoever opens them. So the mark says "dirty"
+        # meanwhile, and a collection found dirty is replaced unopened.
+        writes = mark is None or watermark > mark.watermark or self.site.opening_writes
+        if mark is None:
+            assert state.space is not None
+            mark = Mark(state.ledger_id, state.space, uuid.uuid4().hex, watermark=0, dirty=True)
+            self._swap(None)
+            opened = self.site.create(mark)
+        else:
+            if writes:
+                self.site.write_mark(replace(mark, dirty=True))
+            opened = handle.opened if handle else self.site.open(mark)
+        try:
+            self._apply(opened.collection, changes)
+            has_rows = _warm(opened.collection)
+            mark = replace(mark, watermark=watermark, dirty=False)
+            if writes:
+                self.site.write_mark(mark)
+        except BaseException:
+            self._handle = None
+            opened.close()
+            raise
+        self._swap(_Handle(opened, mark, has_rows))
+
+    def _changes(self, after: int, head: int) -> Sequence[Row[Any]]:
+        query = _CHANGES.where(pairs.c.seq > after, pairs.c.seq <= head).order_by(pairs.c.seq)
+        with self._database.read() as connection:
+            return connection.execute(query.limit(self.site.batch_rows)).all()
+
+    def _apply(self, collection: Collection, changes: Sequence[Row[Any]]) -> None:
+        if added := [row for row in changes if row.status == "accepted"]:
+            collection.upsert(
+                ids=[row.id for row in added],
+                embeddings=unpack([row.vector for row in added]),
+                documents=[self.site.document(f"{row.prompt}\n\n{row.answer}") for row in added],
+                metadatas=[_metadata(row) for row in added],
+            )
+        if gone := [row.id for row in changes if row.status != "accepted"]:
+            collection.delete(ids=gone)
+
+    def _swap(self, handle: _Handle | None) -> None:
+        old, self._handle = self._handle, handle
+        if old and not (handle and handle.opened is old.opened):
+            old.opened.close()
+
+    @contextmanager
+    def _locked(self, wait: float, or_fail: bool = False) -> Iterator[bool]:
+        with self._explained(), self.site.lock(wait) as held:
+            if or_fail and not held:
+                raise StorageError(
+                    f"Another process is writing the index at {self.site.location}. Try again."
+                )
+            yield held
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except InmsError:
+            raise
+        except Exception as error:
+            raise StorageError(
+                f"The Chroma index at {self.site.location} failed: {describe(error)}. {self.site.remedy} "
+                "Until it is back, reads use the ledger, and no pair is lost."
+            ) from error
+
+
+def _warm(collection: Collection) -> bool:
+    """A handle's first query can rewrite the index files, so it is made here, under the lock."""
+    some = collection.get(limit=1, include=["embeddings"])["embeddings"]
+    if some is None or not len(some):
+        return False
+    collection.query(query_embeddings=some, n_results=1, include=[])
+    return True
+
+
+def _metadata(row: Row[Any]) -> dict[str, Any]:
+    values = {name: getattr(row, name) for name in _METADATA}
+    return {name: value for name, value in values.items() if value is not None} | {
+        "prompt_chars": len(row.prompt)
+    }
+
+
+def _filter(partitions: list[Partition] | None) -> dict[str, Any] | None:
+    if not partitions:
+        return None
+    each = [
+        {"tenant": tenant} if domain is None else {"$and": [{"domain": domain}, {"tenant": tenant}]}
+        for domain, tenant in partitions
+    ]
+    return each[0] if len(each) == 1 else {"$or": each}

@@ -1,0 +1,79 @@
+"""The nearest accepted pairs in a scope. Whatever proposes them, the ledger has the last word."""
+
+import numpy as np
+from sqlalchemy import bindparam, select
+
+from inms.records import COMMON, Candidate, Scope, Vectors
+from inms.storage.database import Database
+from inms.storage.exact import ExactSearch, Partition
+from inms.storage.index import MOST_RESULTS, Index
+from inms.storage.schema import pairs, unpack
+from inms.storage.state import State
+
+_FETCH = select(*(pairs.c[name] for name in Candidate._fields[:-1]), pairs.c.status).where(
+    pairs.c.id.in_(bindparam("ids", expanding=True))
+)
+
+
+class Search:
+    def __init__(self, database: Database, index: Index, exact_rows: int) -> None:
+        self._database = database
+        self._index = index
+        self._exact = ExactSearch(database, exact_rows)
+
+    def nearest(
+        self, state: State, vector: Vectors, scope: Scope, limit: int, before: int | None = None
+    ) -> list[Candidate]:
+        """Nearest first: `limit` of them, or at least half that where the index is used and the scope has them.
+
+        `before` keeps to pairs accepted before that seq; where the index is used, fewer may then come back.
+        """
+        domains = (None,) if scope.domains is None else scope.domains
+        partitions = [Partition(domain, tenant) for domain in domains for tenant in {COMMON, scope.tenant}]
+        tables = {partition: self._exact.table(partition, state) for partition in partitions}
+        near = [found for table in tables.values() if table for found in table.nearest(vector, limit, before)]
+        indexed: list[Candidate] = []
+        if large := [partition for partition, table in tables.items() if table is None]:
+            indexed, watermark = self._from_index(state, vector, large, limit, before)
+            if watermark < state.head:
+                for partition in large:
+                    near += self._exact.scan(partition, vector, limit, watermark, before)
+        exact = self._fetch([found.id for found in sorted(near, reverse=True)[:limit]], vector, partitions)
+        # Of equals, the newest comes first.
+        candidates = {candidate.id: candidate for candidate in indexed + exact}.values()
+        return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
+
+    def _from_index(
+        self, state: State, vector: Vectors, partitions: list[Partition], limit: int, before: int | None
+    ) -> tuple[list[Candidate], int]:
+        """Candidates, and the watermark past which the ledger must still be scanned."""
+        # A filter that most rows pass is slow in Chroma, so it is the last resort.
+        for count, within in ((limit + limit // 5, None), (MOST_RESULTS, None), (MOST_RESULTS, partitions)):
+            if (answer := self._index.query(state, vector, count, within)) is None:
+                break
+            ids, watermark = answer
+            found = self._fetch(ids, vector, partitions)
+            if before is not None:
+                return [candidate for candidate in found if candidate.seq < before], watermark
+            if 2 * len(found) >= limit or len(ids) < count:
+                return found, watermark
+        return [], 0
+
+    def _fetch(self, ids: list[str], vector: Vectors, partitions: list[Partition]) -> list[Candidate]:
+        if not ids:
+            return []
+        with self._database.read() as connection:
+            fetched = connection.execute(_FETCH, {"ids": ids}).all()
+        wanted = set(partitions)
+        rows = [
+            fields
+            for *fields, status in fetched
+            if status == "accepted" and ((fields[5], fields[6]) in wanted or (None, fields[6]) in wanted)
+        ]
+        if not rows:
+            return []
+        vectors = unpack([row.pop() for row in rows])
+        similarities = np.vecdot(vectors, vector).tolist()
+        return [
+            Candidate._make((*row, *rest)) for row, *rest in zip(rows, vectors, similarities, strict=True)
+        ]
