@@ -1,0 +1,49 @@
+"""Shared memory for LLM agents. Start at `SharedMemory`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from inms.errors import (
+    BacklogFullError,
+    EmbedderMismatchError,
+    InmsError,
+    InputError,
+    MissingExtraError,
+    ModelError,
+    SettingsError,
+    StorageError,
+)
+from inms.records import Hit, Record, RunRecord, Stats, Verdict
+
+if TYPE_CHECKING:
+    from inms.agent import Agent
+    from inms.pool import SharedMemory
+    from inms.process_pool import default_pool
+
+__all__ = [
+    "Agent",
+    "BacklogFullError",
+    "EmbedderMismatchError",
+    "Hit",
+    "InmsError",
+    "InputError",
+    "MissingExtraError",
+    "ModelError",
+    "Record",
+    "RunRecord",
+    "SettingsError",
+    "SharedMemory",
+    "Stats",
+    "StorageError",
+    "Verdict",
+    "default_pool",
+]
+
+# These bring SQLAlchemy and NumPy, which importing a plugin must not pay for.
+_LAZY = {"Agent": "inms.agent", "SharedMemory": "inms.pool", "default_pool": "inms.process_pool"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'inms' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

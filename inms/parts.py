@@ -1,0 +1,113 @@
+"""Builds a pool's parts for one process, and winds them down."""
+
+import os
+import threading
+import time
+
+from inms import failures
+from inms.admission import Admission
+from inms.errors import InmsError
+from inms.protocols import Clock, TextModel
+from inms.recall import Recall
+from inms.scoring.judges import choose_judge
+from inms.scoring.model_calls import ModelCalls, as_text_model
+from inms.scoring.rubrics import Rubrics
+from inms.settings import PoolSettings
+from inms.space import Space
+from inms.storage.catalogue import Catalogue
+from inms.storage.claims import Claims
+from inms.storage.index import Index
+from inms.storage.intake import Intake
+from inms.storage.opening import index_site, open_ledger
+from inms.storage.search import Search
+from inms.storage.state import read_state
+from inms.training import Training
+from inms.upkeep import Upkeep
+from inms.worker import Worker
+
+# Reads do not wait for the index, so it can afford to gather a batch.
+_INDEX_DELAY = 1.0
+_LEARNING_DELAY = 0.2
+
+
+class Parts:
+    def __init__(
+        self, settings: PoolSettings, clock: Clock, llm: object, judge: object, embedder: object
+    ) -> None:
+        self.pid = os.getpid()
+        self.settings = settings
+        self.clock = clock
+        self._closing = threading.Event()
+        self._rubrics = Rubrics(settings.rubrics)
+        self.database = open_ledger(settings)
+        try:
+            self._build(llm, judge, embedder)
+        except BaseException:
+            self.database.close()
+            raise
+
+    def _build(self, llm: object, judge: object, embedder: object) -> None:
+        settings, database = self.settings, self.database
+        self.catalogue = Catalogue(database)
+        self.intake = Intake(database)
+        self._claims = Claims(database)
+        self.space = Space(database, embedder)
+        self._calls = ModelCalls(settings.judge_timeout, self._spend_call, self._closing)
+        chosen = choose_judge(
+            llm if judge is None else judge, self.space.embedder, self._rubrics, self._calls
+        )
+        self.admission = Admission(self.intake, self.space, chosen, self._rubrics, settings)
+
+        self.index = Index(database, index_site(settings, database), on_stale=lambda: self._indexing.wake())
+        self.index.refuse_foreign()
+        search = Search(database, self.index, settings.exact_search_rows)
+        self.training = Training(database, search, settings, self._guarded(llm), self.clock)
+        self.recall = Recall(database, self.space, search, self.training)
+
+        self._indexing = Upkeep("index", self.index.sync, self._head, _INDEX_DELAY, self._closing)
+        self._learning = Upkeep("learning", self.training.step, self._head, _LEARNING_DELAY, self._closing)
+        self.worker = Worker(self.admission, self._claims, settings, self._closing, self.changed)
+        self.worker.resume()
+
+    def use_judge(self, llm: object) -> None:
+        self.admission.judge = choose_judge(llm, self.space.embedder, self._rubrics, self._calls)
+
+    def today(self) -> int:
+        return int(self.clock() // 86_400)
+
+    def changed(self) -> None:
+        if not self._closing.is_set():
+            self._indexing.wake()
+            self._learning.wake()
+
+    def flush(self, deadline: float) -> bool:
+        steps = [self.worker.flush, self._indexing.finish, self._learning.finish]
+        return all([step(deadline) for step in steps])  # noqa: C419 - one step's failure does not excuse the rest
+
+    def close(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        self.worker.finish(deadline)
+        for upkeep in (self._indexing, self._learning):
+            if upkeep.used:
+                upkeep.finish(deadline)
+        self._closing.set()
+        try:
+            self.worker.stop()
+        except InmsError as error:
+            failures.report("close", error)
+        self._indexing.stop(self.settings.storage_timeout)
+        self._learning.stop(1)
+        self.index.close()
+        self.database.close()
+
+    def _head(self) -> int:
+        return read_state(self.database).head
+
+    def _spend_call(self) -> bool:
+        return self._claims.spend_call(self.today(), self.settings.judge_calls_per_day)
+
+    def _guarded(self, llm: object) -> TextModel | None:
+        if llm is None:
+            return None
+        model = as_text_model(llm)
+        return lambda prompt: self._calls(lambda: model(prompt))

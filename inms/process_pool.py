@@ -1,0 +1,45 @@
+"""The pools that plugins open for themselves: one for each process and place."""
+
+import os
+from pathlib import Path
+
+from inms.errors import EmbedderMismatchError
+from inms.failures import warn_once
+from inms.lifetime import this_process
+from inms.pool import SharedMemory
+
+_pools: dict[tuple[object, ...], SharedMemory] = {}
+
+
+def default_pool() -> SharedMemory:
+    """The pool that plugins use when they are given none, opened from the `INMS_*` variables."""
+    return process_pool(None)
+
+
+def process_pool(
+    path: str | os.PathLike[str] | None, llm: object = None, embedder: object = None
+) -> SharedMemory:
+    """`llm` and `embedder` are the framework's global ones. A pool that has its own keeps them."""
+    named = path or os.environ.get("INMS_PATH")
+    place = (named and Path(named).expanduser().absolute(), os.environ.get("INMS_LEDGER_URL"))
+    with this_process().lock:
+        pool = _pools.get(place)
+        if pool is None or pool._closed:
+            pool = _pools[place] = _open(path, llm, embedder)
+        elif llm is not None and pool._models["llm"] is None and pool._models["judge"] is None:
+            # The other framework opened it first, with no model to offer.
+            pool._parts.use_judge(llm)
+            pool._models["llm"] = llm
+        return pool
+
+
+def _open(path: str | os.PathLike[str] | None, llm: object, embedder: object) -> SharedMemory:
+    try:
+        return SharedMemory(path, llm=llm, embedder=embedder)
+    except EmbedderMismatchError as error:
+        if embedder is None:
+            raise
+        # The framework's embedder was set for the user's own index; the pool can do without it.
+        pool = SharedMemory(path, llm=llm)
+        warn_once(f"INMS keeps the pool's embedder in place of the framework's. {error}")
+        return pool

@@ -1,0 +1,234 @@
+"""Judges this process's pairs, now or in the background, and takes over those of workers that died."""
+
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeAlias
+
+from inms import failures
+from inms.admission import Admission
+from inms.errors import BacklogFullError, InmsError, describe
+from inms.records import Pair, RunNote, Verdict
+from inms.scoring.judges import Rigour
+from inms.settings import PoolSettings
+from inms.storage.claims import LEASE_SECONDS, Claims
+
+_BEAT_SECONDS = LEASE_SECONDS / 5
+_BATCH = 256
+# Lets the caller's answer out before judging competes with it, and lets a batch gather.
+_HEAD_START = 0.02
+_POLL_SECONDS = 0.05
+
+Job: TypeAlias = tuple[Pair, Future[Verdict]]
+
+
+def promised(verdict: Verdict | None = None) -> Future[Verdict]:
+    """A future that cannot be cancelled: the pair is stored whether or not anyone waits."""
+    future: Future[Verdict] = Future()
+    future.set_running_or_notify_cancel()
+    if verdict:
+        future.set_result(verdict)
+    return future
+
+
+class Worker:
+    def __init__(
+        self,
+        admission: Admission,
+        claims: Claims,
+        settings: PoolSettings,
+        closing: threading.Event,
+        on_accepted: Callable[[], None],
+    ) -> None:
+        self._admission = admission
+        self._claims = claims
+        self._settings = settings
+        self._closing = closing
+        self._on_accepted = on_accepted
+        self._id = uuid.uuid4().hex
+        self._changed = threading.Condition()
+        self._queue: deque[Job] = deque()
+        self._in_hand = 0
+        # Ours in the ledger, but dropped when the ledger failed.
+        self._stranded: set[str] = set()
+        self._renewed_at: float | None = None
+        self._threads: list[threading.Thread] = []
+
+    def judge_now(self, pair: Pair, common: bool) -> Verdict:
+        [future], jobs = self._offer([pair], common, None)
+        self._judge(jobs)
+        return future.result()
+
+    def judge_later(
+        self, offered: Sequence[Pair], common: bool, run: RunNote | None
+    ) -> list[Future[Verdict]]:
+        if self._in_hand + len(offered) > self._settings.max_backlog:
+            raise BacklogFullError(
+                f"{self._in_hand:,} pairs are waiting for the judge, and max_backlog is "
+                f"{self._settings.max_backlog:,}. Nothing more was stored. Call flush(), check the judge, "
+                "or raise judge_workers or max_backlog."
+            )
+        futures, jobs = self._offer(offered, common, run)
+        self._enqueue(jobs)
+        return futures
+
+    def resume(self) -> None:
+        """Start work if an earlier process left some."""
+        if self._claims.any_abandoned(self._admission.judge.rigour):
+            self._start()
+
+    def flush(self, deadline: float) -> bool:
+        """Wait for every pair that is now unjudged, whichever process holds it."""
+        self._claims.hurry_retries()
+        unjudged = self._claims.unjudged()
+        while unjudged:
+            if time.monotonic() >= deadline or self._closing.is_set():
+                return False
+            self._adopt(max(Rigour))
+            if self._in_hand:
+                self.finish(min(deadline, time.monotonic() + _BEAT_SECONDS))
+            else:
+                time.sleep(_POLL_SECONDS)
+            unjudged &= self._claims.unjudged()
+        # A verdict reaches its future a moment after it reaches the ledger.
+        self.finish(time.monotonic() + _POLL_SECONDS)
+        return True
+
+    def finish(self, deadline: float) -> None:
+        """Wait for the pairs that this process holds."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._in_hand, max(0, deadline - time.monotonic()))
+
+    def stop(self) -> None:
+        """Call once `closing` is set. What is still unjudged is left to the next process."""
+        with self._changed:
+            left = list(self._queue)
+            self._queue.clear()
+            self._changed.notify_all()
+        self._drop(left, "The pool closed before the judge was asked.")
+        # A thread inside the embedder at exit would abort the process; one inside a slow judge is left behind.
+        deadline = time.monotonic() + (1 if self._admission.judge.rigour == Rigour.MODEL else 30)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
+        if self._renewed_at is not None:
+            self._claims.resign(self._id)
+
+    def _offer(
+        self, offered: Sequence[Pair], common: bool, run: RunNote | None
+    ) -> tuple[list[Future[Verdict]], list[Job]]:
+        self._start()
+        self._renew()
+        try:
+            outcomes = self._admission.offer(offered, self._id, common, run)
+        except BaseException:
+            # The commit may have gone through all the same.
+            self._strand([pair.id for pair in offered])
+            raise
+        futures = [promised(outcome if isinstance(outcome, Verdict) else None) for outcome in outcomes]
+        jobs = [
+            (pair, future) for pair, future in zip(outcomes, futures, strict=True) if isinstance(pair, Pair)
+        ]
+        with self._changed:
+            self._in_hand += len(jobs)
+        return futures, jobs
+
+    def _enqueue(self, jobs: Sequence[Job]) -> None:
+        with self._changed:
+            self._queue.extend(jobs)
+            self._changed.notify_all()
+
+    def _judge(self, jobs: Sequence[Job]) -> None:
+        if not jobs:
+            return
+        try:
+            verdicts = self._admission.decide([pair for pair, _ in jobs])
+        except Exception as error:  # noqa: BLE001 - the pairs are safe in the ledger
+            failures.report("scoring", error)
+            self._drop(jobs, describe(error))
+        except BaseException:
+            self._drop(jobs, "Judging was interrupted.")
+            raise
+        else:
+            if any(verdict.status == "accepted" for verdict in verdicts):
+                self._on_accepted()
+            self._tell(jobs, verdicts)
+
+    def _drop(self, jobs: Sequence[Job], cause: str) -> None:
+        self._strand([pair.id for pair, _ in jobs])
+        reason = f"{cause} The pair is kept, and will be judged later."
+        self._tell(jobs, [Verdict(status="failed", id=pair.id, reason=reason) for pair, _ in jobs])
+
+    def _tell(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:
+        for (_, future), verdict in zip(jobs, verdicts, strict=True):
+            future.set_result(verdict)
+        with self._changed:
+            self._in_hand -= len(jobs)
+            self._changed.notify_all()
+
+    def _strand(self, pair_ids: Sequence[str]) -> None:
+        with self._changed:
+            self._stranded.update(pair_ids)
+
+    def _renew(self) -> None:
+        now = time.monotonic()
+        if self._renewed_at is None or now - self._renewed_at >= _BEAT_SECONDS / 2:
+            self._claims.renew(self._id)
+            self._renewed_at = now
+
+    def _adopt(self, rigour: int) -> None:
+        """Take a batch of abandoned pairs, unless we have work waiting."""
+        if stranded := list(self._stranded)[:_BATCH]:
+            self._claims.release(self._id, stranded)
+            with self._changed:
+                self._stranded.difference_update(stranded)
+        if self._queue or not self._claims.any_abandoned(rigour):
+            return
+        self._start()
+        self._renew()
+        adopted = self._claims.adopt(self._id, rigour, _BATCH)
+        judge = self._admission.judge
+        if any(wanted > judge.rigour for _, wanted in adopted):
+            failures.warn_once(
+                f"flush() is judging leftover pairs with the judge {judge.name!r}, though the process that wrote "
+                "them had a stricter one. Open the pool with that judge to use it."
+            )
+        with self._changed:
+            self._in_hand += len(adopted)
+        self._enqueue([(pair, promised()) for pair, _ in adopted])
+
+    def _start(self) -> None:
+        with self._changed:
+            if not self._threads:
+                loops = [self._keep_lease, *[self._serve] * self._settings.judge_workers]
+                self._threads = [
+                    threading.Thread(target=loop, name="inms-judge", daemon=True) for loop in loops
+                ]
+                for thread in self._threads:
+                    thread.start()
+
+    def _keep_lease(self) -> None:
+        pause = 0.0
+        while not self._closing.wait(pause):
+            pause = _BEAT_SECONDS
+            try:
+                if self._in_hand:
+                    self._renew()
+                self._adopt(self._admission.judge.rigour)
+            except InmsError as error:
+                failures.report("lease", error)
+
+    def _serve(self) -> None:
+        while not self._closing.is_set():
+            with self._changed:
+                idle = not self._queue
+                self._changed.wait_for(lambda: self._queue or self._closing.is_set())
+            if idle:
+                self._closing.wait(_HEAD_START)
+            size = 1 if self._admission.judge.rigour == Rigour.MODEL else _BATCH
+            with self._changed:
+                jobs = [self._queue.popleft() for _ in range(min(size, len(self._queue)))]
+            self._judge(jobs)
