@@ -1,0 +1,117 @@
+"""A plugin's link to a pool. Nothing that goes wrong behind it breaks or stalls the user's chain."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+
+from inms import failures, settings
+from inms.errors import InmsError, SettingsError, describe
+from inms.lifetime import this_process
+from inms.runs import Run
+from inms.settings import RunSettings
+
+if TYPE_CHECKING:
+    from inms.pool import SharedMemory
+
+T = TypeVar("T")
+PoolOrPath: TypeAlias = "SharedMemory | str | os.PathLike[str] | None"
+
+# While an earlier call still hangs, later ones wait only briefly, and try in full again after a while.
+_BRIEF_WAIT = 0.25
+_BRIEF_FOR = 30.0
+
+
+class Link:
+    def __init__(
+        self,
+        pool: PoolOrPath = None,
+        *,
+        framework_models: Callable[[], tuple[object, object]] = lambda: (None, None),
+        **arguments: Any,
+    ) -> None:
+        """Checks the arguments at once, and opens nothing.
+
+        `framework_models` gives the LLM and the embedder that the user set globally, or None for each.
+        """
+        if not (pool is None or isinstance(pool, str | os.PathLike) or hasattr(pool, "agent")):
+            raise SettingsError(f"pool= cannot be a {type(pool).__name__}. Pass a SharedMemory or a folder.")
+        self._pool = pool
+        self._framework_models = framework_models
+        self._environment = settings.from_environment(RunSettings)
+        self.settings = settings.checked(RunSettings, arguments, self._environment)
+        self.arguments = settings.given(arguments)
+        self.last_run: Run | None = None
+        self._overdue: tuple[Future[Any], float] | None = None
+
+    def start(
+        self,
+        question: str,
+        *,
+        earlier: Sequence[str] = (),
+        run_id: str | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """Begin a run. `earlier` is what the user said in earlier turns; `config` holds this call's settings.
+
+        A bad `config` is the user's mistake, and raises: guessing could put one tenant's pair before another.
+        """
+        chosen = (
+            settings.checked(RunSettings, self.arguments, config, self._environment)
+            if config
+            else self.settings
+        )
+        self.last_run = run = Run(self, chosen, question, earlier, run_id)
+        return run
+
+    def pool(self) -> SharedMemory:
+        """The pool, opened if need be. This may block and raise."""
+        if self._pool is not None and not isinstance(self._pool, str | os.PathLike):
+            return self._pool
+        from inms.process_pool import process_pool
+
+        return process_pool(self._pool, *self._framework_models())
+
+    def guarded(self, stage: str, chosen: RunSettings, call: Callable[[SharedMemory], T]) -> T | InmsError:
+        """Do work on the pool within the timeout. A failure is logged, counted and returned; strict raises it."""
+        try:
+            return self._within(chosen.timeout, stage, call)
+        except Exception as error:  # noqa: BLE001 - the user's chain must go on
+            failures.report(stage, error)
+            failure = (
+                error
+                if isinstance(error, InmsError)
+                else InmsError(f"INMS {stage} failed: {describe(error)}")
+            )
+            if chosen.strict:
+                raise failure from (error.__cause__ if failure is error else error)
+            return failure
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def _within(self, timeout: float, stage: str, call: Callable[[SharedMemory], T]) -> T:
+        overdue = self._overdue
+        hanging = overdue is not None and not overdue[0].done() and time.monotonic() < overdue[1]
+        seconds = min(timeout, _BRIEF_WAIT) if hanging else timeout
+        future = this_process().caller.start(lambda: call(self.pool()))
+        if wait([future], seconds).done:
+            return future.result()
+        if not hanging:
+            self._overdue = future, time.monotonic() + _BRIEF_FOR
+        # A late recall is of no use, but a late capture still saves the pair.
+        if stage == "recall":
+            future.cancel()
+        future.add_done_callback(lambda late: _report_late(stage, late))
+        raise InmsError(
+            f"The pool did not answer in {seconds:g} s. It may be loading a model; "
+            "if this goes on, check its storage or raise timeout=."
+        )
+
+
+def _report_late(stage: str, future: Future[Any]) -> None:
+    if not future.cancelled() and (error := future.exception()):
+        failures.report(stage, error)

@@ -1,0 +1,22 @@
+"""All that the two plugins use of the core. It is quick to import, and is not a promise to users."""
+
+from inms import reasons
+from inms.failures import report, warn_once
+from inms.injection import Injection, without_injection
+from inms.link import Link, PoolOrPath
+from inms.runs import Run
+from inms.scoring.model_calls import inside_judge
+from inms.settings import RunSettings
+
+__all__ = [
+    "Injection",
+    "Link",
+    "PoolOrPath",
+    "Run",
+    "RunSettings",
+    "inside_judge",
+    "reasons",
+    "report",
+    "warn_once",
+    "without_injection",
+]

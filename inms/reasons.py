@@ -1,0 +1,12 @@
+"""Why a run leaves no pair."""
+
+FAILED = "The run failed."
+CANCELLED = "The run was cancelled, or its stream was left unfinished."
+CUT_OFF = "The answer was cut off by the token limit."
+INTERRUPTED = "The run is waiting on an interrupt."
+NOT_TEXT = "The question depends on an image, audio or a file."
+FOLLOW_UP = "The question depends on earlier turns."
+NO_ANSWER = "The run ended without an answer in text."
+UNCLEAR = "The question or the answer cannot be told from the run's inputs and outputs."
+NOT_SAMPLED = "The run was left out by sample_rate."
+CAPTURE_OFF = "Capture is off."

@@ -1,0 +1,187 @@
+"""One run of a user's chain: the memories that it is shown, and the one pair that it may leave."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import threading
+import uuid
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
+
+from inms import follow_ups, reasons
+from inms.errors import InmsError, InputError, describe
+from inms.injection import Form, Injection, fit, without_injection
+from inms.limits import MAX_NAME_CHARS
+from inms.records import COMMON, Hit, RunNote, Verdict
+from inms.settings import RunSettings
+
+if TYPE_CHECKING:
+    from inms.link import Link
+    from inms.pool import SharedMemory
+
+logger = logging.getLogger("inms")
+# Our own, so that a program that seeds `random` neither steers our draws nor is moved by them.
+_chance = random.SystemRandom()
+
+
+class Run:
+    """Users read `id`, `question`, `memories`, `held_out` and `verdict`. The methods are for plugins."""
+
+    def __init__(
+        self, link: Link, settings: RunSettings, question: str, earlier: Sequence[str], run_id: str | None
+    ) -> None:
+        self.id = run_id or uuid.uuid4().hex
+        self.settings = settings
+        self.question = without_injection(question)
+        self.memories: list[Hit] = []
+        self.held_out = False
+        self.verdict: Future[Verdict] = Future()
+        self.verdict.set_running_or_notify_cancel()
+        self._link = link
+        self._earlier = earlier
+        self._found: list[Hit] | None = None
+        self._injections: dict[Form, Injection] = {}
+        self._ending = threading.Lock()
+
+    @property
+    def ended(self) -> bool:
+        return self._ending.locked()
+
+    def recall(self, *, plain_chat: bool) -> Injection:
+        """The memories to inject. The pool is asked once, however often this is called.
+
+        `plain_chat`: the model takes messages, has no tools, and no conversation is under way.
+        """
+        form = self._form(plain_chat)
+        if form not in self._injections:
+            found = self._link.guarded("recall", self.settings, lambda pool: self._inject(pool, form))
+            self._injections[form] = Injection(form) if isinstance(found, InmsError) else found
+            self.note_used(self._injections[form].hits)
+        return self._injections[form]
+
+    def search(self) -> list[Hit]:
+        """The best memories as a retriever returns them: with no budget, and never held out."""
+        found = self._link.guarded("recall", self.settings, self._search)
+        hits = [] if isinstance(found, InmsError) else found
+        self.note_used(hits)
+        return hits
+
+    def note_used(self, hits: Iterable[Hit]) -> None:
+        """Count memories among the run's sources, as when a retriever within it found them."""
+        self.memories = list({hit.id: hit for hit in (*self.memories, *hits)}.values())
+
+    def finish(self, answer: str, *, model: str | None = None) -> None:
+        """Offer the run's pair to the pool. Only the first `finish` or `skip` counts."""
+        self._end(answer, model, self._reason_to_skip(answer))
+
+    def skip(self, reason: str) -> None:
+        self._end("", None, reason)
+
+    async def arecall(self, *, plain_chat: bool) -> Injection:
+        known = self._injections.get(self._form(plain_chat))
+        return await asyncio.to_thread(self.recall, plain_chat=plain_chat) if known is None else known
+
+    async def asearch(self) -> list[Hit]:
+        return await asyncio.to_thread(self.search)
+
+    async def afinish(self, answer: str, *, model: str | None = None) -> None:
+        await asyncio.to_thread(self.finish, answer, model=model)
+
+    async def askip(self, reason: str) -> None:
+        await asyncio.to_thread(self.skip, reason)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def _form(self, plain_chat: bool) -> Form:
+        if self.settings.form != "auto":
+            return self.settings.form
+        return "turns" if plain_chat else "block"
+
+    def _search(self, pool: SharedMemory) -> list[Hit]:
+        chosen = self.settings
+        text = follow_ups.search_text(self.question, self._earlier)
+        agent = pool.agent(chosen.agent, domain=chosen.domain)
+        return agent.recall(text, k=chosen.k, tenant=chosen.tenant, domains=chosen.domains)
+
+    def _inject(self, pool: SharedMemory, form: Form) -> Injection:
+        if self._found is None:
+            self._found = self._search(pool)
+            # Drawn only among runs that had memories to lose, so that the two groups compare.
+            self.held_out = bool(self._found) and _chance.random() < pool._settings.holdout
+        return fit([] if self.held_out else self._found, form, self.settings.token_budget)
+
+    def _reason_to_skip(self, answer: str) -> str | None:
+        if not self.settings.capture:
+            return reasons.CAPTURE_OFF
+        if self._earlier and (
+            self.settings.first_turn_only
+            or follow_ups.leans_on_earlier_turns(self.question)
+            or follow_ups.borrows_from_earlier_turns(self.question, answer, self._earlier)
+        ):
+            return reasons.FOLLOW_UP
+        return None
+
+    def _end(self, answer: str, model: str | None, reason: str | None) -> None:
+        if not self._ending.acquire(blocking=False):
+            return
+
+        def store(pool: SharedMemory) -> None:
+            self._store(pool, answer, model, reason).add_done_callback(
+                lambda done: self._settle(done.result())
+            )
+
+        try:
+            failure = self._link.guarded("capture", self.settings, store)
+        except InmsError as error:
+            self._settle(Verdict(status="failed", reason=describe(error)))
+            raise
+        if failure:
+            self._settle(
+                Verdict(status="skipped", reason=reason)
+                if reason
+                else Verdict(status="failed", reason=str(failure))
+            )
+
+    def _store(
+        self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
+    ) -> Future[Verdict]:
+        from inms.worker import promised
+
+        chosen = self.settings
+        note = RunNote(
+            id=self.id,
+            agent=chosen.agent,
+            domain=chosen.domain,
+            tenant=chosen.tenant or COMMON,
+            created_at=pool._clock(),
+            memory_ids=tuple(hit.id for hit in self.memories),
+            held_out=self.held_out,
+        )
+        if reason is None and _chance.random() >= pool._settings.sample_rate:
+            reason = reasons.NOT_SAMPLED
+        if reason is None:
+            agent = pool.agent(chosen.agent, domain=chosen.domain)
+            common = chosen.common and chosen.tenant is None
+            name = model[:MAX_NAME_CHARS] if model else None
+            try:
+                pair = agent._pair(
+                    self.question, answer, chosen.tenant, common, name, note.memory_ids, self.id
+                )
+            except InputError as error:
+                reason = str(error)
+            else:
+                return agent._submit(pair, common, note)
+        verdict = Verdict(status="skipped", reason=reason)
+        pool._parts.intake.note_run(note, verdict)
+        return promised(verdict)
+
+    def _settle(self, verdict: Verdict) -> None:
+        logger.info("INMS run %s of %s: %s. %s", self.id, self.settings.agent, verdict.status, verdict.reason)
+        # A capture that ran out of time has already said so.
+        with suppress(InvalidStateError):
+            self.verdict.set_result(verdict)

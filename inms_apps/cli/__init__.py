@@ -1,0 +1,22 @@
+"""The `inms` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from inms import InmsError, InputError
+
+app = typer.Typer(
+    help="Shared memory for LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except InmsError as error:
+        typer.echo(f"inms: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
