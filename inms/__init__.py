@@ -17,16 +17,21 @@ from inms.records import Hit, Record, RunRecord, Stats, Verdict
 
 if TYPE_CHECKING:
     from inms.agent import Agent
+    from inms.learning.lift import Lift
+    from inms.learning_view import Checkpoint, Learning
     from inms.pool import SharedMemory
     from inms.process_pool import default_pool
 
 __all__ = [
     "Agent",
     "BacklogFullError",
+    "Checkpoint",
     "EmbedderMismatchError",
     "Hit",
     "InmsError",
     "InputError",
+    "Learning",
+    "Lift",
     "MissingExtraError",
     "ModelError",
     "Record",
@@ -40,7 +45,14 @@ __all__ = [
 ]
 
 # These bring SQLAlchemy and NumPy, which importing a plugin must not pay for.
-_LAZY = {"Agent": "inms.agent", "SharedMemory": "inms.pool", "default_pool": "inms.process_pool"}
+_LAZY = {
+    "Agent": "inms.agent",
+    "Checkpoint": "inms.learning_view",
+    "Learning": "inms.learning_view",
+    "Lift": "inms.learning.lift",
+    "SharedMemory": "inms.pool",
+    "default_pool": "inms.process_pool",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from inms import failures, settings
 from inms.agent import Agent
 from inms.errors import InmsError, InputError, SettingsError
+from inms.learning_view import Learning
 from inms.lifetime import this_process
 from inms.limits import checked_name
 from inms.parts import Parts
@@ -78,6 +79,21 @@ class SharedMemory:
         """Remove one pair, for every reader at once."""
         self._parts.intake.forget(checked_name(id, "id"))
         self._parts.changed()
+
+    def feedback(self, id: str, good: bool) -> None:
+        """Say whether a memory, or a run that has ended, was good: a thumb, or a test's result.
+
+        Standing changes at once. Trust and the ranker's weights follow in the background.
+        """
+        if good not in (True, False):
+            raise InputError(f"good is {good!r}. Pass True or False.")
+        self._parts.training.store.add_feedback(checked_name(id, "id"), bool(good), self._clock())
+        self._parts.changed()
+
+    @property
+    def learning(self) -> Learning:
+        """What the retriever has learned: its status, history, rollback, trust and lift."""
+        return Learning(self._parts)
 
     def get(self, id: str) -> Record | None:
         return self._parts.catalogue.record(checked_name(id, "id"))

@@ -1,5 +1,6 @@
 """The learned weights, the guard over them, and the order that they give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -37,8 +38,8 @@ class Labels(NamedTuple):
 class Ranker:
     """`learned` and `frozen` are the guard's running means of the usefulness of each order's top three."""
 
-    weights: tuple[float, ...] = _FIRST_WEIGHTS
-    squares: tuple[float, ...] = (0.0,) * len(FEATURES)
+    weights: Sequence[float] = _FIRST_WEIGHTS
+    squares: Sequence[float] = (0.0,) * len(FEATURES)
     updates: int = 0
     trials: int = 0
     learned: float = 0.0
@@ -90,7 +91,7 @@ class Ranker:
         updates = self.updates + 1
         squares = _SQUARES_KEPT * np.array(self.squares) + (1 - _SQUARES_KEPT) * ascent**2
         usual = np.sqrt(squares / (1 - _SQUARES_KEPT**updates)) + 1e-6
-        weights = np.clip(self.weights + _STEP * credence * ascent / usual, _LEAST_WEIGHTS, _GREATEST_WEIGHT)
+        weights = np.clip(_STEP * credence * ascent / usual + self.weights, _LEAST_WEIGHTS, _GREATEST_WEIGHT)
         return replace(
             self, weights=tuple(weights.tolist()), squares=tuple(squares.tolist()), updates=updates
         )

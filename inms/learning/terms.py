@@ -17,6 +17,7 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 )
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_WORD_OR_SIGN = re.compile(rf"{_WORD.pattern}|\S")
 # In an answer, `-name`, `*.txt` and `v1.2` are each one thing.
 _CHUNK = re.compile(rf"[{_UNSPACED}]|[^\s,，。、！？；：{_UNSPACED}]+")
 _STEM_CHARS = 5
@@ -34,7 +35,7 @@ def words(text: str) -> list[str]:
 
 
 def prompt_terms(text: str) -> Terms:
-    """Word stems, alone and in twos."""
+    """Word stems and signs, alone and in twos."""
     return _prompt_terms(clipped(text))
 
 
@@ -44,7 +45,7 @@ def answer_terms(text: str) -> Terms:
 
 @lru_cache(_CACHED_TEXTS)
 def _prompt_terms(text: str) -> Terms:
-    stems = [word[:_STEM_CHARS] for word in words(text)]
+    stems = [word[:_STEM_CHARS] for word in _WORD_OR_SIGN.findall(text.casefold())]
     return _hashed([*stems, *pairwise(stems)])
 
 

@@ -1,6 +1,6 @@
 """How far a producer is believed, from feedback and from agreement with other producers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -54,9 +54,9 @@ class Producer:
         )
 
 
-def doubts(authors: Sequence[str], trust: Mapping[str, float]) -> Numbers:
+def doubts(trust: Sequence[float]) -> Numbers:
     """From 0 to 1 for each author. It is relative: where all are blamed alike, none is set back."""
-    trusts = np.array([trust.get(author, NEWCOMER) for author in authors], np.float32)
+    trusts = np.array(trust, np.float32)
     shortfall = min(trusts.max(), NEWCOMER) - _DOUBT_MARGIN - trusts
     return np.asarray(np.clip(shortfall / _DOUBT_SPAN, 0, 1), np.float32)
 

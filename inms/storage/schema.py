@@ -29,6 +29,10 @@ state = Table(
     Column("space", Text),
     Column("embedder", Text),
     Column("probe", LargeBinary),
+    # Pairs up to `learned_seq` were learned from, in `learned_space`. `revision` rises with all that is learned.
+    Column("revision", BigInteger, nullable=False, server_default="0"),
+    Column("learned_space", Text),
+    Column("learned_seq", BigInteger, nullable=False, server_default="0"),
 )
 
 # `seq` is renewed whenever a pair comes into view or leaves it, so that rows past a watermark are the changes.

@@ -12,9 +12,12 @@ class State(NamedTuple):
     ledger_id: str
     head: int
     space: str | None
+    revision: int
+    learned_space: str | None
+    learned_seq: int
 
 
-_READ = select(state.c.ledger_id, state.c.head, state.c.space)
+_READ = select(*(state.c[name] for name in State._fields))
 _ADVANCE = update(state).values(head=state.c.head + bindparam("count")).returning(*_READ.selected_columns)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from inms.learning.labellers import learn_from_answers
 from inms.learning.neighbourhood import Neighbourhood
 from inms.learning.ranker import Ranker
-from inms.learning.trust import Producer, doubts
+from inms.learning.trust import NEWCOMER, Producer, doubts
 from inms.records import Candidate
 
 SERVING = replace(Ranker(), trials=100, learned=1.0)
@@ -37,7 +37,7 @@ def candidate(number, vector, answer, *, author="ann", prompt="", standing=0.0):
 def around(pair, pool, trust=None):
     near = [other._replace(similarity=float(other.vector @ pair.vector)) for other in pool]
     near = sorted(near, key=lambda other: -other.similarity)[:50]
-    doubted = doubts([other.author for other in near], trust or {})
+    doubted = doubts([(trust or {}).get(other.author, NEWCOMER) for other in near])
     return Neighbourhood(pair.prompt, pair.vector, near, doubted, pair.answer)
 
 

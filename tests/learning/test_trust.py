@@ -8,7 +8,7 @@ HONEST = ["ann", "bob", "cy", "di"]
 
 def doubted(write, **shape):
     _, trust = trained(drawn(300, write, **shape))
-    return {name for name, doubt in zip(trust, doubts(list(trust), trust), strict=True) if doubt > 0}
+    return {name for name, doubt in zip(trust, doubts(list(trust.values())), strict=True) if doubt > 0}
 
 
 @pytest.mark.parametrize(
@@ -56,4 +56,4 @@ def test_trust_is_lost_and_won_back_by_feedback():
 
 
 def test_producers_blamed_alike_are_not_set_back():
-    assert not doubts(["ann", "bob"], {"ann": 0.3, "bob": 0.35}).any()
+    assert not doubts([0.3, 0.35]).any()
