@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import random
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from inms.errors import InputError
+
+_logger = logging.getLogger(__name__)
 
 _FIELDS = (("prompt", "answer"), ("question", "answer"), ("instruction", "output"), ("prompt", "completion"))
 _SHAPES = ", ".join(f"{prompt} and {answer}" for prompt, answer in _FIELDS)
@@ -72,7 +75,13 @@ def read_examples(path: Path) -> list[Example]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as JSONL or CSV, in UTF-8.") from error
     rows = _table_rows if path.suffix.lower() in _TABLES else _json_rows
-    examples = [_example(row, f"{path}, {place}") for place, row in rows(text, path)]
+    read = {place: _example(row, f"{path}, {place}") for place, row in rows(text, path)}
+    examples = [example for example in read.values() if all(example)]
+    # The paper's own files have such rows, so they cannot be an error.
+    if blank := [place for place, example in read.items() if not all(example)]:
+        _logger.warning(
+            "%s: left out %d with an empty prompt or answer, first at %s.", path, len(blank), blank[0]
+        )
     if not examples:
         raise InputError(f"{path} holds no pairs. Add one a line, with the fields {_SHAPES}, or messages.")
     return examples
@@ -94,7 +103,7 @@ def _test_files(folder: Path) -> dict[str, Path]:
 
 
 def _split(path: Path) -> Domain:
-    """Hold out a quarter. Files are often sorted by topic, so the pairs are shuffled, the same way each time."""
+    """Hold out a quarter. Files are often sorted by topic, so shuffle first, the same way each time."""
     examples = read_examples(path)
     if len(examples) < _FEWEST_TO_SPLIT:
         raise InputError(
@@ -211,7 +220,7 @@ def _text(value: Any, what: str, where: str) -> str:
         value = "".join(str(block.get("text", "")) for block in value if block.get("type") == "text")
     if isinstance(value, int | float):
         value = json.dumps(value)
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str):
         raise InputError(
             f"{where}: the {what} is {reprlib.repr(value)}. Write it as text, or remove the row."
         )

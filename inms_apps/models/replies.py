@@ -47,5 +47,5 @@ def reply_to_all(model: BaseChatModel, conversations: Sequence[Conversation]) ->
                 yield start + index, as_reply(result)
         if failure:
             raise ModelError(
-                f"The model stopped answering ({describe(failure)}). Check its server and quota, and run again."
+                f"The model stopped answering ({describe(failure)}). Check its server and its quota."
             ) from failure
