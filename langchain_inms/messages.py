@@ -1,0 +1,77 @@
+"""Reading chat messages, and adding memories to them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+
+from inms.plugin import Injection
+
+_THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+# Each provider has its own name for why a reply ended.
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "incomplete_details")
+_OUT_OF_TOKENS = re.compile("length|max_(output_)?tokens|context_window", re.IGNORECASE)
+
+
+def as_messages(value: object) -> list[BaseMessage]:
+    """The messages that a value holds, in any of LangChain's spellings. Empty if it holds something else."""
+    if isinstance(value, PromptValue):
+        return value.to_messages()
+    if isinstance(value, BaseMessage):
+        return [value]
+    if not isinstance(value, list | tuple):
+        return []
+    try:
+        return convert_to_messages(value)
+    except (ValueError, NotImplementedError, TypeError, KeyError):
+        return []
+
+
+def from_user(message: BaseMessage) -> bool:
+    is_user = isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
+    return is_user and message.additional_kwargs.get("lc_source") != "summarization"
+
+
+def user_texts(messages: Sequence[BaseMessage]) -> list[str]:
+    return [str(message.text) for message in messages if from_user(message)]
+
+
+def has_media(messages: Sequence[BaseMessage]) -> bool:
+    return any(
+        isinstance(block, dict) and (block.get("type") != "text" or "text" not in block)
+        for message in messages
+        if from_user(message) and isinstance(message.content, list)
+        for block in message.content
+    )
+
+
+def without_thinking(text: str) -> str:
+    return _THINKING.sub("", str(text))
+
+
+def ran_out_of_tokens(details: Mapping[str, Any]) -> bool:
+    return any(_OUT_OF_TOKENS.search(str(details.get(name, ""))) for name in _ENDINGS)
+
+
+def memory_messages(injection: Injection) -> list[BaseMessage]:
+    if injection.form == "block":
+        # Not a system message: several providers refuse one that is not the first.
+        return [HumanMessage(injection.block)] if injection else []
+    return [
+        message for prompt, answer in injection.turns for message in (HumanMessage(prompt), AIMessage(answer))
+    ]
+
+
+def with_memories(messages: Sequence[BaseMessage], injection: Injection) -> list[BaseMessage]:
+    """The messages with memories just before the question, so that all before it stays fit for a prompt cache."""
+    place = next((at for at in reversed(range(len(messages))) if from_user(messages[at])), None)
+    if place is None:
+        return [*messages, *memory_messages(injection)]
+    if injection.form == "turns" or not injection:
+        return [*messages[:place], *memory_messages(injection), *messages[place:]]
+    # One message, since some chat formats refuse two from the user in a row.
+    content, block = messages[place].content, injection.block + "\n\n"
+    joined = block + content if isinstance(content, str) else [{"type": "text", "text": block}, *content]
+    return [*messages[:place], messages[place].model_copy(update={"content": joined}), *messages[place + 1 :]]

@@ -1,0 +1,129 @@
+"""Finds the user's question in a run's input, and the answer in its output."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, is_dataclass
+from typing import Any, TypeAlias
+
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from inms import SettingsError
+from langchain_inms.messages import as_messages, has_media, user_texts, without_thinking
+
+Key: TypeAlias = str | Callable[[Any], Any] | None
+
+_QUESTION_KEYS = ("input", "question", "query", "human_input", "user_input", "prompt", "messages")
+_ANSWER_KEYS = ("structured_response", "parsed", "output", "answer", "response", "result", "text", "messages")
+_HISTORY_KEYS = ("history", "chat_history", "messages")
+_FRAMEWORK_KEYS = ("intermediate_steps", "agent_scratchpad", "source_documents", "full_generation", "stop")
+
+
+class UnclearError(Exception):
+    """The question or the answer cannot be told. The message names the argument that settles it."""
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    earlier: tuple[str, ...] = ()
+    has_media: bool = False
+
+
+@dataclass(frozen=True)
+class Reader:
+    input_key: Key = None
+    output_key: Key = None
+
+    def __post_init__(self) -> None:
+        for name, key in vars(self).items():
+            if not (key is None or isinstance(key, str) or callable(key)):
+                raise SettingsError(f"{name}= cannot be {key!r}. Pass a key's name, or a function.")
+
+    def question(self, inputs: object, ignored: Collection[str] = ()) -> Question:
+        fields = _fields(inputs)
+        if callable(self.input_key):
+            value = self.input_key(inputs)
+        elif fields is None:
+            value = inputs
+        else:
+            ignored = (*ignored, "history", "chat_history")
+            value = _pick(fields, self.input_key, _QUESTION_KEYS, ignored, "question", "input_key")
+        if isinstance(value, dict):
+            value = [value]
+        messages = as_messages(value)
+        *earlier, text = [value] if isinstance(value, str) else user_texts(messages) or [None]
+        if text is None:
+            raise UnclearError(
+                f"INMS finds no question in a {type(value).__name__}. "
+                "Pass input_key=, a key's name or a function of the input."
+            )
+        beside = {key: held for key, held in (fields or {}).items() if held is not value}
+        return Question(str(text), (*earlier_turns(beside), *earlier), has_media(messages))
+
+    def answer(self, outputs: object, inputs: object, *, structured: bool = False) -> str:
+        """Empty when the run gave no answer. `structured`: a parser made the output, so all of it is the answer."""
+        if callable(self.output_key):
+            outputs = self.output_key(outputs)
+        elif isinstance(outputs, Mapping) and (self.output_key or not structured):
+            ignored = _fields(inputs) or ()
+            outputs = _pick(outputs, self.output_key, _ANSWER_KEYS, ignored, "answer", "output_key")
+        if isinstance(outputs, list) and outputs:
+            last = outputs[-1]
+            if isinstance(last, BaseMessage) or (not structured and not isinstance(last, str)):
+                outputs = (as_messages(outputs[-1:]) or [outputs])[0]
+        if isinstance(outputs, BaseMessage):
+            is_final = isinstance(outputs, AIMessage) and not (
+                outputs.tool_calls or outputs.invalid_tool_calls
+            )
+            return without_thinking(outputs.text) if is_final else ""
+        if outputs is None or isinstance(outputs, str):
+            return without_thinking(outputs or "")
+        if type(outputs).__module__ == "langchain_core.agents":
+            return self.answer(getattr(outputs, "return_values", None), inputs)
+        try:
+            return to_json(outputs).decode()
+        except ValueError:
+            raise UnclearError(
+                f"INMS cannot write a {type(outputs).__name__} as text. Pass output_key=, a function of the output."
+            ) from None
+
+
+def earlier_turns(inputs: object) -> list[str]:
+    """What the user said before, from the history among a chain's or a prompt's inputs."""
+    turns: list[str] = []
+    for key, value in (_fields(inputs) or {}).items():
+        if key in _HISTORY_KEYS and value:
+            turns += user_texts(as_messages(value)) if as_messages(value) else [str(value)]
+        elif isinstance(value, list) and value and isinstance(value[0], BaseMessage):
+            turns += user_texts(as_messages(value))
+    return turns
+
+
+def _fields(value: object) -> Mapping[str, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    is_state = isinstance(value, BaseModel) or is_dataclass(value)
+    return vars(value) if is_state and not as_messages(value) and hasattr(value, "__dict__") else None
+
+
+def _pick(
+    fields: Mapping[str, Any],
+    chosen: str | None,
+    usual: tuple[str, ...],
+    ignored: Collection[str],
+    what: str,
+    argument: str,
+) -> Any:
+    own = [key for key in fields if key not in ignored and key not in _FRAMEWORK_KEYS]
+    if chosen is None:
+        known = [key for key in usual if fields.get(key) is not None]
+        # A graph's state returns its inputs too: of the usual keys, a new one is the likelier.
+        likely = [key for key in known if key in own] or (known if what == "answer" else [])
+        chosen = likely[0] if likely else own[0] if len(own) == 1 else None
+    if chosen is None or chosen not in fields:
+        raise UnclearError(
+            f"INMS cannot tell the {what} among the keys {sorted(map(str, fields))}. "
+            f"Pass {argument}=, one of these names or a function that gives the text."
+        )
+    return fields[chosen]

@@ -1,0 +1,69 @@
+"""Looks into a user's chain for its prompts and its model."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, get_args
+
+from langchain_core.prompt_values import ChatPromptValueConcrete
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import Runnable, RunnableSequence
+from pydantic import BaseModel
+
+AnyRunnable = Runnable[Any, Any]
+
+
+def takes_prompts(part: object) -> bool:
+    """Whether it is a model, perhaps with tools, retries, fallbacks or configurable fields."""
+    try:
+        return isinstance(part, Runnable) and ChatPromptValueConcrete in get_args(part.InputType)
+    except TypeError:
+        return False
+
+
+def has_tools(model: Any) -> bool:
+    while model is not None:
+        if {"tools", "functions"} & vars(model).get("kwargs", {}).keys():
+            return True
+        model = next(
+            (vars(model)[name] for name in ("bound", "runnable", "first") if name in vars(model)), None
+        )
+    return False
+
+
+def prompts_in(part: object) -> Iterator[BasePromptTemplate[Any]]:
+    if isinstance(part, BasePromptTemplate):
+        yield part
+    elif isinstance(part, list | tuple):
+        for item in part:
+            yield from prompts_in(item)
+    elif isinstance(part, Mapping):
+        yield from prompts_in(list(part.values()))
+    elif isinstance(part, BaseModel):
+        skipped = ("memory", "tools", "llm", "retriever", "metadata", "kwargs", "config")
+        yield from prompts_in([value for name, value in vars(part).items() if name not in skipped])
+
+
+def replace_last(part: Any, wanted: Callable[[object], bool], replace: Callable[[Any], AnyRunnable]) -> Any:
+    """A copy with the last wanted step of each path replaced, or `part` itself if it has none."""
+    if isinstance(part, RunnableSequence):
+        steps = part.steps
+        for at in reversed(range(len(steps))):
+            if (step := replace_last(steps[at], wanted, replace)) is not steps[at]:
+                return RunnableSequence(*steps[:at], step, *steps[at + 1 :], name=part.name)
+        return part
+    if wanted(part):
+        return replace(part)
+    if type(part) in (list, tuple):
+        items = [replace_last(item, wanted, replace) for item in part]
+        return part if all(new is old for new, old in zip(items, part, strict=True)) else type(part)(items)
+    # Only LCEL's own containers: a classic chain or a retriever needs its model to be a real one.
+    is_container = isinstance(part, BaseModel) and type(part).__module__.startswith(
+        "langchain_core.runnables"
+    )
+    if not is_container and not isinstance(part, dict):
+        return part
+    fields = vars(part) if is_container else part
+    replaced = {name: replace_last(value, wanted, replace) for name, value in fields.items()}
+    changed = {name: value for name, value in replaced.items() if value is not fields[name]}
+    if not changed:
+        return part
+    return part.model_copy(update=changed) if is_container else replaced
