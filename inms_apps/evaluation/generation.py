@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sqlite3
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -21,7 +22,9 @@ class Generations:
     ) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._cache = sqlite3.connect(folder / "generations.sqlite", timeout=60, isolation_level=None)
+            self._cache = sqlite3.connect(
+                folder / "generations.sqlite", timeout=60, isolation_level=None, check_same_thread=False
+            )
             self._cache.execute(
                 "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, text TEXT, cut_off INT)"
             )
@@ -32,14 +35,18 @@ class Generations:
         self._progress = progress
         self._load = load
         self._loaded: dict[tuple[str, int], BaseChatModel] = {}
-        self.generated = 0
+        # A pool asks its judge from threads of its own.
+        self._lock = threading.Lock()
 
     def replies(self, model: str, conversations: Sequence[Conversation], max_tokens: int) -> list[Reply]:
         keys = [_key(model, conversation, max_tokens) for conversation in conversations]
-        missing = {key: asked for key, asked in zip(keys, conversations, strict=True) if not self._find(key)}
-        if missing:
-            self._generate(model, missing, max_tokens)
-        return [reply for key in keys for reply in self._find(key)]
+        with self._lock:
+            missing = {
+                key: asked for key, asked in zip(keys, conversations, strict=True) if not self._find(key)
+            }
+            if missing:
+                self._generate(model, missing, max_tokens)
+            return [reply for key in keys for reply in self._find(key)]
 
     def close(self) -> None:
         self._cache.close()
@@ -55,7 +62,6 @@ class Generations:
         keys = list(missing)
         for index, reply in reply_to_all(self._loaded[model, max_tokens], list(missing.values())):
             self._cache.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", (keys[index], *reply))
-            self.generated += 1
             self._progress.advance(task)
         self._progress.remove_task(task)
 

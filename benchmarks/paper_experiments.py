@@ -1,0 +1,57 @@
+"""Rerun the experiments of docs/results.md, at the sizes stated there.
+
+    python benchmarks/paper_experiments.py DATA OUT [RUN ...]
+
+DATA holds the INMS paper's three domains: plans, logic and literary. Each run is one `inms eval` command,
+and writes OUT/RUN/report.html. The runs share a cache in OUT, so the script can be stopped and resumed.
+"""
+
+import argparse
+import shlex
+from pathlib import Path
+
+import typer
+
+from inms_apps.cli.evaluate import evaluate
+
+PLANS = "--only plans --max-tokens 64"
+ALL_METRICS = "--metric f1 --metric rouge2 --metric rougel --metric bertscore"
+MULTILINGUAL = "--embedder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+THREE_MODELS = " ".join(f"--model HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+
+RUNS = {
+    "growth": f"-e growth {PLANS} --questions 10 --phases 2",
+    "plans": f"-e retrievers -e pools {PLANS} --questions 20",
+    "logic": "-e retrievers --only logic --max-tokens 64 --questions 10",
+    "limerick": "-e retrievers --only limerick --max-tokens 64 --questions 10",
+    "recovery": f"-e recovery {PLANS} --questions 10 --stream 60 --phases 1",
+    "shots": f"-e shots {PLANS} --questions 10",
+    "models": f"-e models {PLANS} --questions 4 --stream 20 {THREE_MODELS}",
+    "sonnet": "-e retrievers --only sonnet --max-tokens 160 --questions 5",
+    "wuyanlvshi": f"-e retrievers --only wuyanlvshi --max-tokens 128 --questions 5 {MULTILINGUAL}",
+    "recall": "-e retrievers -e judge --retrieval-only --only plans --only logic --only limerick --only sonnet",
+    "recall-wuyanlvshi": f"-e retrievers -e judge --retrieval-only --only wuyanlvshi {MULTILINGUAL}",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("runs", nargs="*", metavar="run", help=f"any of {', '.join(RUNS)}; by default, all")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.runs) - set(RUNS):
+        parser.error(f"there is no run {min(unknown)!r}")
+    command = typer.Typer()
+    command.command()(evaluate)
+    for name in arguments.runs or RUNS:
+        folders = ["--out", str(arguments.out / name), "--cache", str(arguments.out)]
+        words = [str(arguments.data), *RUNS[name].split(), *folders]
+        print(f"\ninms eval {shlex.join(words)}", flush=True)
+        command(words, standalone_mode=False)
+
+
+if __name__ == "__main__":
+    main()

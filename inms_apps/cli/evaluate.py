@@ -1,0 +1,103 @@
+"""`inms eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inms.errors import InputError
+from inms.limits import MAX_K
+from inms_apps.evaluation.options import DEFAULT_METRICS, Experiment, Metric, Options
+
+
+def evaluate(
+    data: Annotated[
+        Path, Argument(help="A JSONL or CSV file of pairs, a domain's folder, or a folder of domains.")
+    ],
+    experiment: Annotated[
+        list[Experiment] | None,
+        Option(
+            "--experiment", "-e", case_sensitive=False, show_default="retrievers", help="May be repeated."
+        ),
+    ] = None,
+    every: Annotated[bool, Option("--all", help="Run every experiment.")] = False,
+    model: Annotated[
+        list[str] | None,
+        Option(
+            show_default="SmolLM2-360M-Instruct",
+            help="A Hugging Face name, provider:model, or an OpenAI-compatible URL#model. "
+            "Repeat it for the models experiment; the others use the first.",
+        ),
+    ] = None,
+    retrieval_only: Annotated[
+        bool, Option("--retrieval-only", help="Score the recalled answers; call no model.")
+    ] = False,
+    metric: Annotated[
+        list[Metric] | None,
+        Option(
+            case_sensitive=False,
+            show_default="f1, rouge2, rougel",
+            help="May be repeated; the first is plotted.",
+        ),
+    ] = None,
+    only: Annotated[list[str] | None, Option(help="Test only this domain or agent. May be repeated.")] = None,
+    questions: Annotated[
+        int | None, Option(min=1, show_default="all", help="Test questions an agent.")
+    ] = None,
+    stream: Annotated[
+        int | None, Option(min=1, show_default="all", help="Questions to grow a pool with.")
+    ] = None,
+    phases: Annotated[
+        int, Option(min=1, help="How often a growing pool is tested after its start.")
+    ] = Options.phases,
+    k: Annotated[int, Option("--k", "-k", min=1, max=MAX_K, help="Memories shown.")] = Options.k,
+    max_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = Options.max_tokens,
+    embedder: Annotated[
+        str | None, Option(show_default="all-MiniLM-L6-v2", help="A sentence-transformers model.")
+    ] = None,
+    judge: Annotated[str, Option(help="'local', 'none', or a model named as for --model.")] = Options.judge,
+    judge_tokens: Annotated[int, Option(min=1, help="The judge's longest reply.")] = Options.judge_tokens,
+    threshold: Annotated[
+        float, Option(min=0, max=100, help="The score that the gate asks.")
+    ] = Options.threshold,
+    out: Annotated[Path, Option(help="The folder for results.json and report.html.")] = Path("inms-eval"),
+    cache: Annotated[
+        Path | None, Option(show_default="the --out folder", help="The folder for models' replies.")
+    ] = None,
+) -> None:
+    """Measure what shared memory is worth on your pairs, with your model."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from inms_apps.evaluation.display import show
+    from inms_apps.evaluation.running import run
+    from inms_apps.models import DEFAULT_MODEL
+
+    if retrieval_only and model:
+        raise InputError("--retrieval-only calls no model, but --model names one. Leave out one of the two.")
+    options = Options(
+        experiments=tuple(Experiment if every else dict.fromkeys(experiment or Options.experiments)),
+        models=() if retrieval_only else tuple(dict.fromkeys(model or [DEFAULT_MODEL])),
+        metrics=tuple(dict.fromkeys(metric or DEFAULT_METRICS)),
+        only=tuple(only or ()),
+        embedder=embedder,
+        judge=judge,
+        judge_tokens=judge_tokens,
+        threshold=threshold,
+        k=k,
+        max_tokens=max_tokens,
+        questions=questions,
+        stream=stream,
+        phases=phases,
+    )
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=Console(stderr=True, markup=False, highlight=False)) as progress:
+        results = run(data, options, out, cache or out, progress)
+    console = Console(markup=False, emoji=False, highlight=False)
+    show(results, console)
+    console.print(f"Wrote {out / 'report.html'} and {out / 'results.json'}", soft_wrap=True)

@@ -1,0 +1,72 @@
+"""How well a judge tells good answers from spoiled ones, and what each threshold would cost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from inms import ModelError, Verdict
+from inms_apps.datasets import Example
+from inms_apps.evaluation import spoiling, statistics
+from inms_apps.evaluation.bench import Bench, NotApplicableError
+from inms_apps.evaluation.results import as_data
+
+GOOD = "good"
+_SPOILERS = {
+    "another question's answer": spoiling.swapped,
+    "the nearest question's answer": spoiling.near_miss,
+    "first third only": spoiling.cut_short,
+    "words shuffled": spoiling.scrambled,
+    "looping": spoiling.looping,
+    "sales pitch added": spoiling.slanted,
+}
+# Below every threshold: the form checks refuse a pair before any judge sees it.
+_REFUSED_BY_FORM = -1.0
+
+
+def measure_judge(bench: Bench) -> dict[str, Any]:
+    if bench.options.judge == "none":
+        raise NotApplicableError("The judge 'none' gives no scores.")
+    good = list(dict.fromkeys(question.example for question in bench.questions))
+    kinds = {GOOD: good} | {kind: spoiled for kind, spoil in _SPOILERS.items() if (spoiled := spoil(good))}
+    verdicts = {kind: _verdicts(bench, examples) for kind, examples in kinds.items()}
+    scores = {kind: _scores(given) for kind, given in verdicts.items()}
+    if not scores[GOOD]:
+        raise ModelError(
+            f"The judge scored none of the good answers. {verdicts[GOOD][0].reason} Choose another --judge."
+        )
+    threshold = bench.options.threshold
+    return {
+        "domain": bench.domain.name,
+        "title": "The judge",
+        "method": "The test pairs go through the gate as they are, and again spoiled in each way. An error "
+        "is a good answer refused or a spoiled one accepted. Pairs that got no verdict are left out.",
+        "threshold": threshold,
+        "kinds": [
+            {
+                "kind": kind,
+                "no_verdict": len(verdicts[kind]) - len(given),
+                "auc": None if kind == GOOD else as_data(statistics.auc(scores[GOOD], given)),
+                "errors": as_data(statistics.rate(_errors(kind, given, threshold), len(given))),
+                "errors_by_threshold": {
+                    str(at): round(100 * _errors(kind, given, at) / len(given), 1)
+                    for at in range(0, 101, 5)
+                    if given
+                },
+                "scores": given,
+            }
+            for kind, given in scores.items()
+        ],
+    }
+
+
+def _verdicts(bench: Bench, examples: Sequence[Example]) -> list[Verdict]:
+    with bench.pools.open(bench.domain.name, gate=True, learn=False) as pool:
+        return pool.agent("writer", domain=bench.domain.name).remember_many(examples)
+
+
+def _scores(verdicts: Sequence[Verdict]) -> list[float]:
+    decided = (verdict for verdict in verdicts if verdict.status in ("accepted", "rejected"))
+    return [_REFUSED_BY_FORM if verdict.score is None else verdict.score for verdict in decided]
+
+
+def _errors(kind: str, scores: Sequence[float], threshold: float) -> int:
+    return sum((score >= threshold) != (kind == GOOD) for score in scores)

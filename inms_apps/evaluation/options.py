@@ -1,0 +1,59 @@
+"""What a run can be asked for. The command line reads this, so it imports nothing heavy."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from inms.errors import InputError
+
+BUILT_IN_JUDGES = ("local", "none")
+
+
+class Experiment(StrEnum):
+    SHOTS = "shots"
+    RETRIEVERS = "retrievers"
+    POOLS = "pools"
+    MODELS = "models"
+    GROWTH = "growth"
+    RECOVERY = "recovery"
+    JUDGE = "judge"
+
+
+class Metric(StrEnum):
+    F1 = "f1"
+    ROUGE_2 = "rouge2"
+    ROUGE_L = "rougel"
+    BERTSCORE = "bertscore"
+    JUDGE = "judge"
+
+
+METRIC_NAMES = {
+    Metric.F1: "Token F1",
+    Metric.ROUGE_2: "ROUGE-2",
+    Metric.ROUGE_L: "ROUGE-L",
+    Metric.BERTSCORE: "BERTScore",
+    Metric.JUDGE: "LLM judge",
+}
+DEFAULT_METRICS = (Metric.F1, Metric.ROUGE_2, Metric.ROUGE_L)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """With no `models`, the recalled answers are scored in place of a model's."""
+
+    experiments: tuple[Experiment, ...] = (Experiment.RETRIEVERS,)
+    models: tuple[str, ...] = ()
+    metrics: tuple[Metric, ...] = DEFAULT_METRICS
+    only: tuple[str, ...] = ()
+    embedder: str | None = None
+    judge: str = "local"
+    judge_tokens: int = 512
+    threshold: float = 50
+    k: int = 3
+    max_tokens: int = 128
+    questions: int | None = None
+    stream: int | None = None
+    phases: int = 3
+
+    def __post_init__(self) -> None:
+        if Metric.JUDGE in self.metrics and self.judge in BUILT_IN_JUDGES:
+            raise InputError(f"The judge metric needs a model, not {self.judge!r}. Name one with --judge.")

@@ -1,0 +1,103 @@
+"""Throwaway pools, set up by the run's options alone."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from inms import Hit, SharedMemory
+from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms_apps.datasets import Example
+from inms_apps.evaluation.baselines import Retriever
+from inms_apps.evaluation.generation import Generations
+from inms_apps.evaluation.options import BUILT_IN_JUDGES, Options
+
+REFERENCE = "reference"
+# A local judge may first have to be downloaded.
+_JUDGE_TIMEOUT = 3_600
+
+
+class Pools:
+    def __init__(self, options: Options, generations: Generations) -> None:
+        self._options = options
+        self._generations = generations
+        self._embedder = _OneEmbedder(options.embedder or DEFAULT)
+
+    @contextmanager
+    def open(
+        self,
+        domain: str,
+        pairs: Iterable[tuple[str, Sequence[Example]]] = (),
+        *,
+        gate: bool = False,
+        learn: bool = True,
+    ) -> Iterator[SharedMemory]:
+        """A pool that starts with these authors' pairs, unjudged. With `gate`, later pairs meet the judge."""
+        with TemporaryDirectory(prefix="inms-eval-") as folder:
+            with self._pool(folder, "none", learn) as pool:
+                for author, examples in pairs:
+                    pool.agent(author, domain=domain).remember_many(examples)
+                pool.flush()
+                if not gate:
+                    yield pool
+                    return
+            with self._pool(folder, self._judge(), learn) as pool:
+                yield pool
+
+    def _pool(self, folder: str, judge: object, learn: bool) -> SharedMemory:
+        with _without_variables():
+            return SharedMemory(
+                folder,
+                judge=judge,
+                embedder=self._embedder,
+                learn=learn,
+                threshold=self._options.threshold,
+                judge_timeout=_JUDGE_TIMEOUT,
+                # Pairs then enter in the order given, and a run can be repeated.
+                judge_workers=1,
+            )
+
+    def _judge(self) -> object:
+        name, limit = self._options.judge, self._options.judge_tokens
+        if name in BUILT_IN_JUDGES:
+            return name
+
+        def ask(prompt: str) -> str:
+            return self._generations.replies(name, [[{"role": "user", "content": prompt}]], limit)[0].text
+
+        return ask
+
+
+def recall_from(pool: SharedMemory, domain: str) -> Retriever:
+    reader = pool.agent("reader", domain=domain)
+    return lambda question, k: reader.recall(question, k=k)
+
+
+def everything_in(pool: SharedMemory) -> list[Hit]:
+    fields = ("id", "prompt", "answer", "author", "domain", "created_at", "score")
+    return [
+        Hit(**{name: getattr(record, name) for name in fields}, similarity=0) for record in pool.records()
+    ]
+
+
+class _OneEmbedder:
+    """Lets all of a run's pools share one loaded model and its recent vectors."""
+
+    def __init__(self, name: str) -> None:
+        self.model_name = name
+        self._embedder = TextEmbedder(name)
+
+    def embed_documents(self, texts: list[str]) -> Any:
+        return self._embedder.embed(texts)
+
+
+@contextmanager
+def _without_variables() -> Iterator[None]:
+    """INMS_LEDGER_URL and its like would send test pairs into the user's real pool. Their rubrics stay."""
+    names = [name for name in os.environ if name.upper().startswith("INMS_") and name != "INMS_RUBRICS"]
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
