@@ -1,0 +1,1 @@
+"""The sample agents of `inms demo`. Start at `command.py`."""

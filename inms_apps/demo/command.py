@@ -1,0 +1,122 @@
+"""The demo from start to end: on the sample questions, or on a folder of the user's."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from inms import SharedMemory
+from inms_apps.datasets import Example, read_domain
+from inms_apps.demo import trial
+from inms_apps.demo.display import Display
+from inms_apps.demo.samples import Profile, profiles_for, read_sample
+from inms_apps.demo.team import Offer, Team, offer_all
+from inms_apps.models import DEFAULT_MODEL, load_chat_model, public_name
+
+_DATA_TOKENS = 128
+_JUDGE_TOKENS = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    model: str | None
+    judge: str
+    pool: Path | None
+    max_tokens: int | None
+
+
+@dataclass(frozen=True)
+class Stage:
+    team: Team
+    display: Display
+    progress: Progress
+    seeded: Sequence[Offer]
+
+    def expect(self, answers: int) -> None:
+        self.progress.update(self.progress.task_ids[0], description="Answering", total=answers)
+
+
+def run_sample(domain: str, setup: Setup) -> None:
+    sample = read_sample(domain)
+    with _stage(setup, domain, sample.agents, sample.seed, setup.max_tokens or sample.max_tokens) as stage:
+        team, display = stage.team, stage.display
+        stage.expect(2 * len(sample.questions))
+        offers = []
+        for question, alone in zip(sample.questions, team.ask_without_pool(sample.questions), strict=True):
+            offers.append(team.ask(question))
+            display.compare(alone, offers[-1])
+        planted = offer_all(team.pool, "planted", domain, sample.faulty)
+        display.teaching(offers)
+        display.gate(offers, [*stage.seeded, *planted])
+        display.say("The planted pairs are bad on purpose, to show the gate at work.")
+
+
+def run_data(folder: Path, setup: Setup, *, grow: int, tests: int, show: int) -> None:
+    data = read_domain(folder)
+    agents = profiles_for(list(data.tests))
+    max_tokens = setup.max_tokens or _DATA_TOKENS
+    with _stage(setup, data.name, agents, data.seed, max_tokens) as stage:
+        team, display = stage.team, stage.display
+        stream = trial.stream_questions(data.stream, agents, grow)
+        pooled = [record.prompt for record in team.pool.records(domain=data.name)]
+        exam = trial.set_exam(data, [*pooled, *(question.text for question in stream)], tests)
+        stage.expect(len(stream) + len(trial.ARMS) * len(exam.questions))
+        grown = [team.ask(question) for question in stream]
+        results = trial.sit(team, exam)
+        for alone, shared, reference in zip(
+            results.alone[:show], results.shared, exam.references, strict=False
+        ):
+            display.compare(alone, shared, reference)
+        display.teaching([*grown, *results.shared])
+        display.gate(grown, stage.seeded)
+        display.scores(exam, results, max_tokens)
+
+
+@contextmanager
+def _stage(
+    setup: Setup, domain: str, agents: Sequence[Profile], seed: Sequence[Example], max_tokens: int
+) -> Iterator[Stage]:
+    console = Console()
+    by_name = {agent.name: agent for agent in agents}
+    display = Display(console, by_name)
+    name = DEFAULT_MODEL if setup.model is None else setup.model
+    with ExitStack() as stack:
+        stack.enter_context(_without_inms_variables())
+        folder = setup.pool or stack.enter_context(tempfile.TemporaryDirectory(prefix="inms-demo-"))
+        columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        progress = stack.enter_context(Progress(*columns, console=console, transient=True))
+        task = progress.add_task("Loading the models (the first run downloads them)", total=None)
+
+        # Seed pairs are taken on trust, so only the form checks apply to them.
+        with SharedMemory(folder, judge="none") as pool:
+            model = load_chat_model(name, max_tokens=max_tokens)
+            judge = _judge(setup.judge, name)
+            seeded = offer_all(pool, "seed", domain, seed)
+            pool.flush()
+        pool = stack.enter_context(SharedMemory(folder, judge=judge))
+        team = Team(
+            pool=pool, domain=domain, model=model, agents=by_name, on_answer=lambda: progress.advance(task)
+        )
+        display.introduce(domain, public_name(name), seeded)
+        yield Stage(team, display, progress, seeded)
+    if setup.pool:
+        display.say(f"\nThe pool is kept in {setup.pool}, under the domain {domain}.")
+
+
+def _judge(choice: str, model: str) -> object:
+    return choice if choice == "local" else load_chat_model(model, max_tokens=_JUDGE_TOKENS)
+
+
+@contextmanager
+def _without_inms_variables() -> Iterator[None]:
+    """They may name the ledger and the server of a pool in service, where sample pairs must never go."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.upper().startswith("INMS_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
