@@ -12,8 +12,10 @@ import time
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
-from statistics import fmean, median, stdev
+from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from inms import SharedMemory
 from inms.embedding.embedder import DEFAULT, TextEmbedder
@@ -23,7 +25,7 @@ Pair = tuple[str, str]
 _HONEST = ["ann", "bob", "cy", "di"]
 _WRONG_SHARE = 0.3
 _TIMED_UPDATES = 100
-_TIMED_ROUNDS = 3
+_TIMED_ROUNDS = 5
 
 
 def read(path: Path) -> list[Pair]:
@@ -88,23 +90,28 @@ def cost(stream: list[Pair], sizes: list[int]) -> None:
         for size in sizes:
             writer.agent("ann").remember_many(new_pairs(size - writer.stats().pairs["accepted"]))
             learner.flush()
-            updates, embeddings = [], []
+            rounds = []
             for _ in range(_TIMED_ROUNDS):
                 pairs = new_pairs(_TIMED_UPDATES)
                 writer.agent("ann").remember_many(pairs)
                 writer.flush()
-                start = time.perf_counter()
+                start = clocks()
                 learner.flush()
-                middle = time.perf_counter()
+                middle = clocks()
                 for prompt, _ in pairs:
                     embedder.embed([prompt])
-                updates.append((middle - start) * 1000 / len(pairs))
-                embeddings.append((time.perf_counter() - middle) * 1000 / len(pairs))
-            update, embedding = median(updates), median(embeddings)
-            print(
-                f"{size:,} pairs: update {update:.1f} ms, embedding {embedding:.1f} ms, "
-                f"ratio {update / embedding:.2f}"
-            )
+                rounds.append([middle - start, clocks() - middle])
+            updates, embeddings = np.median(rounds, axis=0) * 1000 / _TIMED_UPDATES
+            for clock, update, embedding in zip(("elapsed", "processor"), updates, embeddings, strict=True):
+                print(
+                    f"{size:,} pairs, {clock} time: update {update:.1f} ms, embedding {embedding:.1f} ms, "
+                    f"ratio {update / embedding:.2f}"
+                )
+
+
+def clocks() -> np.ndarray:
+    """On a busy machine, only processor time says much."""
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def main() -> None:
@@ -112,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=measures, default=measures)
-    parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 10_000, 30_000], help="for cost")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 10_000, 25_000], help="for cost")
     options = parser.parse_args()
     for measure in options.only:
         folder = options.data / ("nl2bash" if measure == "nl2bash" else "banking77")

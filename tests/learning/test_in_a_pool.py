@@ -5,10 +5,9 @@ import sys
 import threading
 
 import pytest
-from sqlalchemy import update
 
-from inms import InputError, SettingsError, failures
-from inms.storage.schema import state
+from inms import InputError, SettingsError, failures, maintenance
+from inms.testing import FastEmbedder
 
 FILLER = [f"word{number}" for number in range(40)]
 
@@ -126,15 +125,36 @@ def test_retraining_leaves_no_trace_of_forgotten_pairs(open_pool, tmp_path):
     assert pool.learning.status().weights == pytest.approx(clean.learning.status().weights, abs=1e-3)
 
 
-def test_a_change_of_embedder_drops_the_weights(trained, open_pool):
-    old = trained.learning.status()
-    with trained._parts.database.write() as connection:
-        connection.execute(update(state).values(space="another"))
-    assert (trained.learning.status().updates, trained.learning.trust()) == (0, {})
-    assert recalled(trained) == recalled(open_pool(learn=False))
-    trained.flush()
-    assert old.version not in [checkpoint.version for checkpoint in trained.learning.history()]
-    assert trained.learning.status().updates == old.updates
+def test_a_change_of_embedder_drops_the_weights(trained, open_pool, tmp_path):
+    old, embedder = trained.learning.status(), FastEmbedder(size=64)
+    trained.close()
+    maintenance.reembed(embedder, tmp_path / "pool")
+    pool = open_pool(embedder=embedder)
+    assert (pool.learning.status().updates, pool.learning.trust()) == (0, {})
+    assert recalled(pool) == recalled(open_pool(embedder=embedder, learn=False))
+    pool.flush()
+    assert old.version not in [checkpoint.version for checkpoint in pool.learning.history()]
+    assert pool.learning.status().updates == old.updates
+
+
+def test_a_backup_keeps_what_was_learned(trained, open_pool, tmp_path):
+    maintenance.backup(tmp_path / "copy", tmp_path / "pool")
+    assert open_pool(path=tmp_path / "copy").learning.history() == trained.learning.history()
+
+
+@pytest.mark.real_models
+def test_learning_helps_the_default_embedder_on_real_questions(open_pool, shared_data):
+    lines = (shared_data / "banking77" / "stream.jsonl").read_text(encoding="utf-8").splitlines()
+    pairs = [(row["prompt"], row["answer"]) for row in map(json.loads, lines[:500])]
+
+    def right(pool):
+        return sum(
+            hit.answer == answer for prompt, answer in pairs[400:] for hit in pool.agent("bob").recall(prompt)
+        )
+
+    pool = open_pool(judge="none", embedder=None)
+    load(pool, pairs[:400])
+    assert right(pool) > 1.1 * right(open_pool(embedder=None, learn=False))
 
 
 class Labeller:
