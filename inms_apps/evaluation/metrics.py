@@ -26,7 +26,7 @@ _GRADING = (
     "Reply with only a whole number from 0 (wrong or useless) to 10 (as good or better)."
 )
 _GRADE = re.compile(
-    r"\W*(?:(?:grade|score)\W*)?(10|\d(?:\.\d+)?)(?:\s*(?:/|out of)\s*10)?[*.]*[ \t]*(?:\n|$)", re.I
+    r"[*#\s]*(?:(?:grade|score)[*:\s]*)?(10|\d(?:\.\d+)?)(?:\s*(?:/|out of)\s*10)?[*.]*[ \t]*(?:\n|$)", re.I
 )
 
 
@@ -45,8 +45,7 @@ class Scorer:
 
     def _measure(self, metric: Metric, answers: list[tuple[Example, str]]) -> list[float]:
         if metric is Metric.BERTSCORE:
-            references = [example.answer for example, _ in answers]
-            return list(self._bert.score([text for _, text in answers], references)[2].tolist())
+            return self._bert_scores([(text, example.answer) for example, text in answers])
         if metric is Metric.JUDGE:
             asked = [[{"role": "user", "content": _grading_prompt(*answer)}] for answer in answers]
             replies = self._generations.replies(self._options.judge, asked, self._options.judge_tokens)
@@ -56,9 +55,18 @@ class Scorer:
         )
         return [overlap(text, example.answer) for example, text in answers]
 
+    def _bert_scores(self, pairs: list[tuple[str, str]]) -> list[float]:
+        # bert-score raises on an empty text.
+        written = [pair for pair in pairs if pair[0].strip()]
+        scores = self._bert.score(*map(list, zip(*written, strict=True)))[2].tolist() if written else []
+        known = dict(zip(written, scores, strict=True))
+        return [known.get(pair, 0) for pair in pairs]
+
     @cached_property
     def _bert(self) -> Any:
         bert_score = import_extra("bert_score", "eval")
+        # Loading would print a table of the layers that BERTScore does not use.
+        import_extra("transformers", "eval").logging.set_verbosity_error()
         try:
             return bert_score.BERTScorer(model_type=_BERT_MODEL, num_layers=_BERT_LAYER)
         except OSError as error:

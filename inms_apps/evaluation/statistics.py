@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 _RESAMPLES = 2_000
 # With fewer, a bootstrap interval is far too narrow to call a win by.
@@ -55,17 +56,18 @@ def auc(good: Sequence[float], bad: Sequence[float]) -> Estimate | None:
     if not good or not bad:
         return None
 
-    def area(above: Sequence[float], below: Sequence[float]) -> float:
-        ordered = np.sort(below)
-        beaten = np.searchsorted(ordered, above, "left") + np.searchsorted(ordered, above, "right")
-        return float(beaten.mean() / 2 / len(below))
-
+    above, below = np.array(good), np.array(bad)
     random = np.random.default_rng(0)
     areas = [
-        area(random.choice(good, len(good)).tolist(), random.choice(bad, len(bad)).tolist())
-        for _ in range(_RESAMPLES)
+        _area(random.choice(above, above.size), random.choice(below, below.size)) for _ in range(_RESAMPLES)
     ]
-    return _estimate(area(good, bad), areas, len(bad))
+    return _estimate(_area(above, below), areas, len(bad))
+
+
+def _area(above: NDArray[np.float64], below: NDArray[np.float64]) -> float:
+    ordered = np.sort(below)
+    beaten = ordered.searchsorted(above, "left") + ordered.searchsorted(above, "right")
+    return float(beaten.sum() / (2 * above.size * below.size))
 
 
 def _estimate(value: float, resampled: Sequence[float], n: int) -> Estimate:

@@ -40,7 +40,7 @@ def load_chat_model(name: str = DEFAULT_MODEL, *, max_tokens: int = 256) -> Base
         raise
     except Exception as error:  # Each provider raises errors of its own.
         raise ModelError(
-            f"The model {public_name(name)} cannot be reached ({describe(error)}). "
+            f"The model {public_name(name)} cannot be reached ({describe(error).splitlines()[0]}). "
             f"Check its name, its API key, and that its server is running. {_NAMES}"
         ) from error
     return model

@@ -89,9 +89,9 @@ class LocalChatModel(BaseChatModel):
         return messages
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def load_weights(name: str) -> Weights:
-    """Only the latest model stays in memory."""
+    """Two stay in memory: one that answers, and one that judges."""
     torch = import_extra("torch", "local")
     transformers = import_extra("transformers", "local")
     transformers.logging.disable_progress_bar()
