@@ -224,5 +224,5 @@ def _text(value: Any, what: str, where: str) -> str:
         raise InputError(
             f"{where}: the {what} is {reprlib.repr(value)}. Write it as text, or remove the row."
         )
-    # JSON can spell half of a surrogate pair, which no tokenizer or database takes.
-    return value.strip().encode(errors="replace").decode()
+    # No pool stores NUL, which some exports pad with, or half of a surrogate pair, which JSON can spell.
+    return value.replace("\0", "").strip().encode(errors="replace").decode()
