@@ -19,15 +19,18 @@ _RUNTIME = "__pregel_runtime"
 
 def call_settings(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
     """The `inms_*` settings of these configs, then of the calls around this one. The nearest wins."""
-    around = [frame.f_locals.get("config") for frame in _frames() if _has_local(frame, "config")]
     settings: dict[str, Any] = {}
-    for config in (*configs, *around, var_child_runnable_config.get()):
-        if isinstance(config, Mapping):
-            settings = settings_in(config) | settings
+    for config in (*configs, *configs_around(), var_child_runnable_config.get()):
+        settings = _settings_in(config or {}) | settings
     return settings
 
 
-def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
+def configs_around() -> list[Mapping[str, Any]]:
+    held = (frame.f_locals.get("config") for frame in _frames() if _has_local(frame, "config"))
+    return [config for config in held if isinstance(config, Mapping)]
+
+
+def _settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
     configurable = config.get("configurable") or {}
     context = getattr(configurable.get(_RUNTIME), "context", None)
     if not isinstance(context, Mapping):

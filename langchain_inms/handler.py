@@ -6,9 +6,9 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from inms.plugin import Link, PoolOrPath, Run, inside_judge
+from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
 from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings
+from langchain_inms.callers import call_settings, configs_around
 from langchain_inms.reading import Key, Reader
 from langchain_inms.turn import Turn
 
@@ -28,7 +28,7 @@ class INMSCallbackHandler(BaseCallbackHandler):
     # It only marks the runs to follow, which never blocks and needs the caller's stack.
     run_inline = True
     raise_error = True
-    _everywhere: ClassVar["INMSCallbackHandler | None"] = None
+    _installed: ClassVar["INMSCallbackHandler | None"] = None
 
     def __init__(
         self, *, pool: PoolOrPath = None, input_key: Key = None, output_key: Key = None, **settings: Any
@@ -44,41 +44,51 @@ class INMSCallbackHandler(BaseCallbackHandler):
     def install(self) -> Self:
         """Follow every run in the process that calls a model, on all threads. Replaces any installed before."""
         _switch()
-        INMSCallbackHandler._everywhere = self
+        INMSCallbackHandler._installed = self
         return self
 
     def uninstall(self) -> None:
-        if INMSCallbackHandler._everywhere is self:
-            INMSCallbackHandler._everywhere = None
+        if INMSCallbackHandler._installed is self:
+            INMSCallbackHandler._installed = None
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
         if event.get("run_type") not in ("prompt", "parser"):
-            self._follow(run_id, event, is_model=False)
+            self._follow(run_id, event)
 
-    def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: UUID, **event: Any) -> None:
-        self._follow(run_id, event, is_model=True)
+    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **event: Any) -> None:
+        self._follow(run_id, event, messages[0])
 
-    on_chat_model_start = on_llm_start  # type: ignore[assignment]
+    def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any) -> None:
+        if self._follow(run_id, event, prompts[0]) and not (event.get("parent_run_id") or configs_around()):
+            warn_once(
+                "In a batch or an async call, a completion model hides `configurable` from INMSCallbackHandler. "
+                "If your calls name inms_tenant or another setting, put it in `metadata`."
+            )
 
-    def _follow(self, run_id: UUID, event: dict[str, Any], *, is_model: bool) -> None:
-        if inside_judge():
-            return
+    def _follow(self, run_id: UUID, event: dict[str, Any], prompt: Any = None) -> bool:
+        """Take the run as a root, unless it is within one that is already followed. `prompt` is a model's."""
+        parent = tree.find(event.get("parent_run_id"))
+        if inside_judge() or (parent and any(self in up.followers for up in parent.lineage(past_tools=True))):
+            return False
         with tracking.contained():
-            parent = tree.find(event.get("parent_run_id"))
-            if parent and any(self in node.followers for node in parent.lineage(past_tools=True)):
-                return
-            config = call_settings({"metadata": event.get("metadata")})
-            everywhere = self is INMSCallbackHandler._everywhere
-            turn = Turn(self._link, self._reader, config, injects=False, needs_model=everywhere)
+            metadata = event.get("metadata") or {}
+            turn = Turn(self._link, self._reader, call_settings({"metadata": metadata}), injects=False)
+            is_installed = self is INMSCallbackHandler._installed
+            if is_installed:
+                turn.without_model = "ignore"
+            elif metadata.get("ls_integration") == "langchain_create_agent":
+                turn.without_model = "skip"
             node = tree.opened(run_id, event.get("parent_run_id"))
-            if is_model:
+            if prompt is not None:
                 # Given to a model's constructor, a handler is told of the model alone, not of the chain around it.
                 *_, node = node.lineage()
+                turn.see_model(prompt, metadata)
             node.followers.append(self)
-            if node.turn is None and not any(outer.injects for outer in node.turns()):
+            if not any(outer.injects or is_installed for outer in node.turns()):
                 node.hold(turn)
+        return True
 
 
 @cache
 def _switch() -> None:
-    tracking.Switch(lambda: tracking.unless_judging(INMSCallbackHandler._everywhere), INMSCallbackHandler)
+    tracking.Switch(lambda: tracking.unless_judging(INMSCallbackHandler._installed), INMSCallbackHandler)

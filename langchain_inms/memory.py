@@ -16,7 +16,7 @@ from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
 from langchain_inms import tracking, tree
 from langchain_inms.callers import call_settings, caller, starting_frame
 from langchain_inms.messages import memory_messages, user_texts
-from langchain_inms.reading import Key, Question, Reader, UnclearError
+from langchain_inms.reading import Key, Question, Reader
 from langchain_inms.structure import prompts_in
 from langchain_inms.turn import Turn
 
@@ -61,7 +61,7 @@ class INMSMemory(BaseMemory):
         input_key: The input that is the question, or a function of the inputs that gives it.
         output_key: The same for the answer.
         return_messages: Whether the slot takes messages or text. By default, whichever the prompt wants.
-        chat_memory: Where the history is kept. A tenant named in a call's config gets one of its own.
+        chat_memory: Where the history is kept. A tenant or agent named in a call's config gets one of its own.
         keep_history: False when each question stands alone, or when another memory keeps the history.
         settings: `agent`, `domain` and the others in docs/langchain.md.
     """
@@ -78,7 +78,7 @@ class INMSMemory(BaseMemory):
     ai_prefix: str = "AI"
 
     _link: Link = PrivateAttr()
-    _tenants: dict[str | None, BaseChatMessageHistory] = PrivateAttr(default_factory=dict)
+    _histories: dict[tuple[str | None, str], BaseChatMessageHistory] = PrivateAttr(default_factory=dict)
     _loaded_by_hand: Turn | None = None
 
     def __init__(self, *, pool: PoolOrPath = None, **settings: Any) -> None:
@@ -97,6 +97,16 @@ class INMSMemory(BaseMemory):
     @property
     def last_run(self) -> Run | None:
         return self._link.last_run
+
+    @property
+    def buffer(self) -> str | list[BaseMessage]:
+        """The conversation in `chat_memory`, with no memories."""
+        messages = self.chat_memory.messages
+        return (
+            messages
+            if self.return_messages
+            else get_buffer_string(messages, self.human_prefix, self.ai_prefix)
+        )
 
     @property
     def memory_variables(self) -> list[str]:
@@ -122,7 +132,7 @@ class INMSMemory(BaseMemory):
         with tracking.contained(turn):
             if self.keep_history and turn.question:
                 self._history(turn).add_messages(
-                    [HumanMessage(turn.question.text), AIMessage(_said(turn, outputs))]
+                    [HumanMessage(turn.question.text), AIMessage(turn.read_answer(outputs) or "")]
                 )
             # A chain's turn ends with the chain.
             if turn.id is None and not inside_judge():
@@ -131,7 +141,7 @@ class INMSMemory(BaseMemory):
     def clear(self) -> None:
         """Forget the conversation, for every tenant. The pool is untouched."""
         self.chat_memory.clear()
-        self._tenants.clear()
+        self._histories.clear()
 
     def _turn(self, chain: Any) -> Turn:
         config = (
@@ -148,10 +158,8 @@ class INMSMemory(BaseMemory):
         return loaded if loaded and (loaded.question, loaded.config) == (turn.question, turn.config) else turn
 
     def _history(self, turn: Turn) -> BaseChatMessageHistory:
-        tenant = turn.settings.tenant
-        if tenant == self._link.settings.tenant:
-            return self.chat_memory
-        return self._tenants.setdefault(tenant, _History())
+        own, asked = ((chosen.tenant, chosen.agent) for chosen in (self._link.settings, turn.settings))
+        return self.chat_memory if asked == own else self._histories.setdefault(asked, _History())
 
     def _read_question(
         self, turn: Turn, inputs: dict[str, Any], chain: Any, history: list[BaseMessage]
@@ -221,13 +229,6 @@ class INMSMemory(BaseMemory):
             for part in getattr(prompt, "messages", ())
         )
         return has_slot, takes_messages if self.return_messages is None else self.return_messages
-
-
-def _said(turn: Turn, outputs: dict[str, Any]) -> str:
-    try:
-        return turn.reader.answer(outputs, turn.inputs)
-    except UnclearError:
-        return str(outputs)
 
 
 def _on_a_loop() -> bool:

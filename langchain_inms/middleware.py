@@ -12,7 +12,7 @@ from langchain_inms import tracking, tree
 from langchain_inms.callers import call_settings
 from langchain_inms.messages import from_user, ran_out_of_tokens, with_memories
 from langchain_inms.reading import Reader
-from langchain_inms.turn import Turn, resumes
+from langchain_inms.turn import Turn
 
 _MOST_UNTRACKED = 1_000
 
@@ -74,8 +74,7 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
             turn.read_question({"messages": state["messages"]})
         if graph:
             graph.hold(turn)
-            # With no model call and no interrupt behind it, an answer is some middleware's own.
-            turn.model_flaw = None if resumes(graph.inputs) else reasons.NO_ANSWER
+            turn.without_model = "skip"
         else:
             # The agent runs within a run that began before the process had any plugin object to follow it.
             if len(self._untracked) >= _MOST_UNTRACKED:

@@ -14,16 +14,14 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import LLMResult
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.outputs import Generation, LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from inms import InmsError
 from inms.plugin import inside_judge, reasons, report
 from langchain_inms import tree
-from langchain_inms.callers import settings_in, starting_frame
-from langchain_inms.messages import has_media, ran_out_of_tokens
-from langchain_inms.reading import earlier_turns
+from langchain_inms.callers import call_settings, starting_frame
+from langchain_inms.messages import ran_out_of_tokens
 from langchain_inms.turn import Turn, reason_for
 
 Chore = Callable[[], object]
@@ -81,7 +79,7 @@ class _Tracker(BaseCallbackHandler):
             node.graph = frame
         if node.kind == "prompt":
             for turn in node.turns():
-                turn.earlier = turn.earlier or earlier_turns(inputs)
+                turn.see_prompt(inputs)
         for value in list(inputs.values()) if isinstance(inputs, dict) else ():
             if isinstance(value, Slot) and (chore := value.on_start(node)):
                 _chores[run_id] = chore
@@ -89,9 +87,7 @@ class _Tracker(BaseCallbackHandler):
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **event: Any
     ) -> None:
-        for turn in self._start_model(run_id, messages[0], event):
-            if has_media(messages[0]):
-                turn.flaw = reasons.NOT_TEXT
+        self._start_model(run_id, messages[0], event)
 
     def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any) -> None:
         self._start_model(run_id, prompts[0], event)
@@ -102,16 +98,16 @@ class _Tracker(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
         if (node := tree.find(run_id)) is None:
             return
-        reply = next((reply for replies in response.generations for reply in replies), None)
+        reply = next((reply for replies in response.generations for reply in replies), Generation(text=""))
         message = getattr(reply, "message", None)
-        details = (reply and reply.generation_info or {}) | getattr(message, "response_metadata", {})
+        details = (reply.generation_info or {}) | getattr(message, "response_metadata", {})
         name = details.get("model_name") or details.get("model")
         for turn in node.turns():
             turn.model_flaw = None
             turn.model_name = name if isinstance(name, str) else turn.model_name
             if ran_out_of_tokens(details):
                 turn.flaw = reasons.CUT_OFF
-        self._end(node, message or (reply and reply.text), None, event)
+        self._end(node, message or reply.text, None, event)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
         if (node := tree.find(run_id)) is None:
@@ -146,24 +142,22 @@ class _Tracker(BaseCallbackHandler):
         node.kind, node.inputs = kind, inputs
         for turn in node.turns():
             if not turn.injects:
-                # A graph's runtime context is first seen from within its steps.
-                turn.config = settings_in(var_child_runnable_config.get() or {}) | turn.config
+                # A graph's runtime context, and an async batch's configs, are first seen from within its steps.
+                turn.config = call_settings() | turn.config
         return node
 
-    def _start_model(self, run_id: UUID, inputs: Any, event: dict[str, Any]) -> list[Turn]:
-        turns = self._start(run_id, "model", inputs, event).turns()
-        for turn in turns:
-            turn.model_called = True
-            turn.model_name = (event.get("metadata") or {}).get("ls_model_name")
-        return turns
+    def _start_model(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
+        for turn in self._start(run_id, "model", prompt, event).turns():
+            turn.see_model(prompt, event.get("metadata"))
 
     def _end(self, node: tree.Node, outputs: Any, failure: str | None, event: dict[str, Any]) -> None:
-        node.close()
         if turn := node.turn:
+            turn.resumed = node.resumes
             if not turn.injects:
                 # A streamed run starts with a placeholder, and tells its real input at the end.
                 turn.inputs = event.get("inputs", node.inputs)
             _chores[node.id] = partial(end_turn, turn, outputs, failure)
+        node.close()
 
 
 def end_turn(turn: Turn, outputs: Any, failure: str | None) -> None:

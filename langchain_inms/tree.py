@@ -50,6 +50,10 @@ class Node:
         self.turn = turn
 
     @property
+    def resumes(self) -> bool:
+        return self.graph is not None and (self.inputs is None or type(self.inputs).__name__ == "Command")
+
+    @property
     def is_paused(self) -> bool:
         """A graph that stops at `interrupt_before` or `interrupt_after` tells callbacks only that it ended."""
         status = getattr(self.graph.f_locals.get("loop"), "status", "") if self.graph else ""

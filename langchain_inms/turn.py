@@ -1,13 +1,16 @@
 """One question on its way to an answer: what was seen meanwhile, and whether the two make a pair."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from langchain_core.messages import BaseMessage
 
 from inms import Hit
 from inms.plugin import Link, Run, RunSettings, reasons, warn_once
-from langchain_inms.messages import as_messages, user_texts
-from langchain_inms.reading import Question, Reader, UnclearError
+from langchain_inms.messages import as_messages, has_media, user_texts
+from langchain_inms.reading import Question, Reader, UnclearError, earlier_turns
 
 
 @dataclass(eq=False)
@@ -17,7 +20,9 @@ class Turn:
     config: dict[str, Any]
     # A turn that only watches gives way to one within it that injects.
     injects: bool = True
-    needs_model: bool = False
+    # What becomes of a run that calls no model: it is not worth a note, or its answer is some middleware's own.
+    without_model: Literal["store", "ignore", "skip"] = "store"
+    resumed: bool = False
     inputs: Any = None
     id: str | None = None
     question: Question | None = None
@@ -28,6 +33,7 @@ class Turn:
     hits: list[Hit] = field(default_factory=list)
     flaw: str | None = None
     model_flaw: str | None = None
+    prompt_seen: bool = False
     model_called: bool = False
     model_name: str | None = None
     parsed: Any = None
@@ -44,6 +50,28 @@ class Turn:
         except UnclearError as unclear:
             warn_once(str(unclear))
 
+    def read_answer(self, outputs: Any) -> str | None:
+        structured = isinstance(outputs, dict | list) and outputs == self.parsed
+        try:
+            return self.reader.answer(outputs, self.inputs, structured=structured)
+        except UnclearError as unclear:
+            warn_once(str(unclear))
+            return None
+
+    def see_prompt(self, variables: Any) -> None:
+        self.earlier = self.earlier or earlier_turns(variables)
+        self.prompt_seen = True
+
+    def see_model(self, prompt: str | list[BaseMessage], metadata: Mapping[str, Any] | None) -> None:
+        messages = as_messages(prompt)
+        if has_media(messages):
+            self.flaw = reasons.NOT_TEXT
+        # After a template, the user's turns that a model gets may be examples, not history.
+        if not (self.injects or self.prompt_seen or self.model_called):
+            self.earlier = user_texts(messages)[:-1]
+        self.model_called = True
+        self.model_name = (metadata or {}).get("ls_model_name")
+
     @property
     def under_way(self) -> bool:
         return bool(self._earlier())
@@ -56,23 +84,25 @@ class Turn:
 
     def end(self, outputs: Any, failure: str | None = None) -> None:
         """Store the pair, or the reason why there is none. This blocks, within the timeout."""
-        if self.given_way or (self.needs_model and not self.model_called and not resumes(self.inputs)):
+        action = "store" if self.model_called or self.resumed else self.without_model
+        if self.given_way or action == "ignore":
             return
-        reason = failure or self.flaw or self.model_flaw
+        reason = failure or self.flaw or self.model_flaw or (reasons.NO_ANSWER if action == "skip" else None)
         if not self.injects and reason is None:
             self._read_question_at_end(outputs)
         run = self.started()
         run.id = self.id or run.id
         run.note_used(self.hits)
-        if reason or self.question is None or self.question.has_media:
-            return run.skip(reason or (reasons.NOT_TEXT if self.question else reasons.UNCLEAR))
-        try:
-            structured = isinstance(outputs, dict | list) and outputs == self.parsed
-            answer = self.reader.answer(outputs, self.inputs, structured=structured)
-        except UnclearError as unclear:
-            warn_once(str(unclear))
-            return run.skip(reasons.UNCLEAR)
-        return run.finish(answer, model=self.model_name) if answer.strip() else run.skip(reasons.NO_ANSWER)
+        if reason or self.question is None:
+            run.skip(reason or reasons.UNCLEAR)
+        elif self.question.has_media:
+            run.skip(reasons.NOT_TEXT)
+        elif (answer := self.read_answer(outputs)) is None:
+            run.skip(reasons.UNCLEAR)
+        elif answer.strip():
+            run.finish(answer, model=self.model_name)
+        else:
+            run.skip(reasons.NO_ANSWER)
 
     def _earlier(self) -> list[str]:
         if self.question is None:
@@ -81,7 +111,7 @@ class Turn:
 
     def _read_question_at_end(self, outputs: Any) -> None:
         """A graph's input holds only the newest message, or a command to resume. Its output holds the thread."""
-        self.read_question(outputs if resumes(self.inputs) else self.inputs)
+        self.read_question(outputs if self.resumed else self.inputs)
         thread = user_texts(as_messages(outputs.get("messages"))) if isinstance(outputs, dict) else []
         if self.question is None or not thread:
             return
@@ -92,10 +122,6 @@ class Turn:
             return
         # If the graph rewrote the message, as when it redacts, its version is the one to keep.
         self.question = Question(thread[-1], tuple(thread[:-1]), self.question.has_media)
-
-
-def resumes(inputs: Any) -> bool:
-    return inputs is None or type(inputs).__name__ == "Command"
 
 
 def reason_for(error: BaseException) -> str:

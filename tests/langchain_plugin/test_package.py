@@ -1,0 +1,87 @@
+import subprocess
+import sys
+import warnings
+from functools import partial
+
+import pytest
+from langchain.agents.middleware import AgentMiddleware
+from langchain_classic.base_memory import BaseMemory
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.example_selectors import BaseExampleSelector
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import Runnable
+
+import langchain_inms
+from inms import SettingsError
+from langchain_inms import INMSCallbackHandler, with_shared_memory
+from tests.contract.langchain_rows import docs_model
+from tests.langchain_plugin.helpers import QUESTION
+
+BASES = {
+    "INMSCallbackHandler": BaseCallbackHandler,
+    "INMSExampleSelector": BaseExampleSelector,
+    "INMSMemory": BaseMemory,
+    "INMSMiddleware": AgentMiddleware,
+    "INMSRetriever": BaseRetriever,
+    "with_shared_memory": Runnable,
+}
+
+
+def maker(name):
+    return partial(with_shared_memory, docs_model()) if name.islower() else getattr(langchain_inms, name)
+
+
+def test_the_exports():
+    assert langchain_inms.__all__ == list(BASES)
+
+
+@pytest.mark.parametrize("name", BASES)
+def test_each_is_the_frameworks_own_kind_and_is_made_quietly_with_no_arguments(name, tmp_path):
+    with warnings.catch_warnings(action="error"):
+        made = maker(name)()
+    assert isinstance(made, BASES[name])
+    assert made.last_run is None
+    assert not (tmp_path / "default-pool").exists()
+
+
+@pytest.mark.parametrize("name", BASES)
+def test_a_misspelt_argument_is_refused_at_once(name):
+    with pytest.raises(SettingsError, match="Did you mean 'domain'"):
+        maker(name)(domian="plans")
+
+
+def test_arguments_win_over_the_config_and_the_config_over_variables(pool, llm, monkeypatch):
+    for name in ("AGENT", "DOMAIN", "TENANT"):
+        monkeypatch.setenv(f"INMS_{name}", "variable")
+    config = {"configurable": {"inms_agent": "config"}, "metadata": {"inms_domain": "config"}}
+    with_shared_memory(llm, pool=pool, agent="argument").invoke(QUESTION, config)
+    [run] = pool.runs()
+    assert (run.agent, run.domain, run.tenant) == ("argument", "config", "variable")
+
+
+def test_a_misspelt_setting_in_a_config_is_refused_before_the_model_is_called(pool, llm, script):
+    config = {"configurable": {"inms_tennant": "north"}}
+    with pytest.raises(SettingsError, match="Did you mean 'tenant'"):
+        with_shared_memory(llm, pool=pool).invoke(QUESTION, config)
+    with pytest.raises(SettingsError, match="Did you mean 'tenant'"):
+        llm.invoke(QUESTION, config | {"callbacks": [INMSCallbackHandler(pool=pool)]})
+    assert script.calls == []
+
+
+def test_importing_is_light_changes_nothing_and_needs_no_extra():
+    program = """
+import sys
+sys.modules["langchain"] = sys.modules["langgraph"] = None
+from langchain_core.tracers.context import _configure_hooks
+hooks = len(_configure_hooks)
+import inms, langchain_inms
+
+assert len(_configure_hooks) == hooks
+assert not {"chromadb", "sqlalchemy", "onnxruntime", "tiktoken", "llama_index"} & sys.modules.keys()
+try:
+    from langchain_inms import INMSMiddleware
+except inms.MissingExtraError as error:
+    print(error)
+"""
+    done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True, text=True)
+    assert "inms[agents]" in done.stdout, done.stderr
