@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -24,30 +24,33 @@ class Caller:
         self._changed = threading.Condition()
         self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._threads = 0
-        self._unfinished = 0
+        self._unfinished: set[Future[Any]] = set()
 
     def start(self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         with self._changed:
             if len(self._waiting) >= _MOST_WAITING:
                 raise InmsError(f"{_MOST_WAITING:,} calls are already waiting on {self._name}, which hangs.")
-            if self._unfinished >= self._threads and self._threads < self._most_threads:
+            if self._busy() >= self._threads and self._threads < self._most_threads:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._threads += 1
             self._waiting.append((future, call))
-            self._unfinished += 1
-            self._changed.notify_all()
+            self._unfinished.add(future)
+            self._changed.notify()
         return future
 
     def drain(self, timeout: float) -> None:
+        """Wait for the calls that have been started so far."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._unfinished, timeout)
+            started = list(self._unfinished)
+        wait(started, timeout)
+
+    def _busy(self) -> int:
+        return sum(not future.done() for future in self._unfinished)
 
     def _serve(self) -> None:
         while self._serve_one():
-            with self._changed:
-                self._unfinished -= 1
-                self._changed.notify_all()
+            pass
 
     def _serve_one(self) -> bool:
         with self._changed:
@@ -61,4 +64,6 @@ class Caller:
                 future.set_result(Context().run(call))
             except BaseException as error:  # noqa: BLE001 - handed to whoever waits
                 future.set_exception(error)
+        with self._changed:
+            self._unfinished.discard(future)
         return True

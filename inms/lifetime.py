@@ -1,13 +1,21 @@
-"""What belongs to the process as a whole: the plugins' threads, and the pools to close at exit."""
+"""What belongs to the process as a whole: the plugins' threads, and the pools to wind down at exit."""
+
+from __future__ import annotations
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 - so that its exit hook is older than ours, and runs after it
 import os
 import threading
-from collections.abc import Callable
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 
 from inms.calls import Caller
+
+if TYPE_CHECKING:
+    from inms.pool import SharedMemory
 
 # Long enough for a usual judge to finish a script's last pair. What is left is picked up later.
 _EXIT_SECONDS = 3.0
@@ -15,30 +23,45 @@ _EXIT_SECONDS = 3.0
 
 @dataclass
 class Process:
-    caller: Caller = field(default_factory=lambda: Caller("inms-run", 32))
+    recalls: Caller = field(default_factory=lambda: Caller("inms-recall", 16))
+    captures: Caller = field(default_factory=lambda: Caller("inms-capture", 8))
     lock: threading.RLock = field(default_factory=threading.RLock)
-    closers: set[Callable[[float], None]] = field(default_factory=set)
+    pools: set[SharedMemory] = field(default_factory=set)
 
 
-# By pid, so that a forked child starts afresh. Its parent's entry stays, so that none of that is ever freed
-# in the child, where the destructors would wait for threads that are not there.
+# By pid, so that a forked child starts afresh.
 _processes: dict[int, Process] = {}
 
 
 def this_process() -> Process:
     if (process := _processes.get(os.getpid())) is None:
-        _close_at_exit()
+        _wind_down_at_exit()
         process = _processes.setdefault(os.getpid(), Process())
     return process
 
 
+def open_pools() -> list[SharedMemory]:
+    return list(this_process().pools)
+
+
 @cache
-def _close_at_exit() -> None:
-    atexit.register(_wind_down)
+def _wind_down_at_exit() -> None:
+    # By the time of atexit, thread pools refuse work, and importing Chroma needs one, as some judges do.
+    # This earlier hook also runs in multiprocessing's children. It raises if the exit has begun.
+    with suppress(RuntimeError):
+        threading._register_atexit(_finish_work)  # type: ignore[attr-defined]
+    atexit.register(_close_pools)
 
 
-def _wind_down() -> None:
-    process = this_process()
-    process.caller.drain(_EXIT_SECONDS)
-    for close in list(process.closers):
-        close(_EXIT_SECONDS)
+def _finish_work() -> None:
+    """The pools stay open: the program's other threads may still be running."""
+    this_process().captures.drain(_EXIT_SECONDS)
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for pool in open_pools():
+        pool._opened.finish(deadline)
+
+
+def _close_pools() -> None:
+    this_process().recalls.drain(_EXIT_SECONDS)
+    for pool in open_pools():
+        pool.close(0)

@@ -55,17 +55,17 @@ class Link:
         run_id: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Run:
-        """Begin a run. `earlier` is what the user said in earlier turns; `config` holds this call's settings.
+        """Begin a run. `earlier` is what the user said in earlier turns; `config` holds this call's settings."""
+        self.last_run = run = Run(self, self.settings_for(config), question, earlier, run_id)
+        return run
 
-        A bad `config` is the user's mistake, and raises: guessing could put one tenant's pair before another.
-        """
-        chosen = (
+    def settings_for(self, config: Mapping[str, Any] | None) -> RunSettings:
+        """A bad `config` is the user's mistake, and raises: guessing could put one tenant's pair before another."""
+        return (
             settings.checked(RunSettings, self.arguments, config, self._environment)
             if config
             else self.settings
         )
-        self.last_run = run = Run(self, chosen, question, earlier, run_id)
-        return run
 
     def pool(self) -> SharedMemory:
         """The pool, opened if need be. This may block and raise."""
@@ -90,6 +90,18 @@ class Link:
                 raise failure from (error.__cause__ if failure is error else error)
             return failure
 
+    def begin(self, stage: str, call: Callable[[SharedMemory], T]) -> Future[T]:
+        """Start work on the pool, and do not wait."""
+        process = this_process()
+        try:
+            return (process.recalls if stage == "recall" else process.captures).start(
+                lambda: call(self.pool())
+            )
+        except (InmsError, RuntimeError) as error:
+            refused: Future[T] = Future()
+            refused.set_exception(error)
+            return refused
+
     def __deepcopy__(self, _: object) -> Self:
         return self
 
@@ -97,7 +109,7 @@ class Link:
         overdue = self._overdue
         hanging = overdue is not None and not overdue[0].done() and time.monotonic() < overdue[1]
         seconds = min(timeout, _BRIEF_WAIT) if hanging else timeout
-        future = this_process().caller.start(lambda: call(self.pool()))
+        future = self.begin(stage, call)
         if wait([future], seconds).done:
             return future.result()
         if not hanging:

@@ -84,12 +84,15 @@ class Parts:
         steps = [self.worker.flush, self._indexing.finish, self._learning.finish]
         return all([step(deadline) for step in steps])  # noqa: C419 - one step's failure does not excuse the rest
 
-    def close(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+    def finish(self, deadline: float) -> None:
+        """Unlike `flush`, see only to the work that this process began."""
         self.worker.finish(deadline)
         for upkeep in (self._indexing, self._learning):
-            if upkeep.used:
+            if upkeep.has_work:
                 upkeep.finish(deadline)
+
+    def close(self, timeout: float) -> None:
+        self.finish(time.monotonic() + timeout)
         self._closing.set()
         try:
             self.worker.stop()

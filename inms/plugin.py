@@ -3,6 +3,7 @@
 from inms import reasons
 from inms.failures import report, warn_once
 from inms.injection import Injection, without_injection
+from inms.lifetime import open_pools
 from inms.link import Link, PoolOrPath
 from inms.runs import Run
 from inms.scoring.model_calls import inside_judge
@@ -15,6 +16,7 @@ __all__ = [
     "Run",
     "RunSettings",
     "inside_judge",
+    "open_pools",
     "reasons",
     "report",
     "warn_once",

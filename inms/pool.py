@@ -69,6 +69,7 @@ class SharedMemory:
 
         Failed pairs get another try. False, with the cause in the log, if time ran out or the index is down.
         """
+        self._await_captures(timeout)
         done = self._parts.flush(math.inf if timeout is None else time.monotonic() + timeout)
         if not done:
             failures.logger.warning("INMS flush() ended with work left. It goes on in the background.")
@@ -121,9 +122,10 @@ class SharedMemory:
 
     def close(self, timeout: float = 10) -> None:
         """Give background work `timeout` seconds, then stop. What is left is picked up when the pool next opens."""
+        self._await_captures(timeout)
         with this_process().lock:
             was_closed, self._closed = self._closed, True
-            this_process().closers.discard(self.close)
+            this_process().pools.discard(self)
         if not was_closed and self._opened.pid == os.getpid():
             self._opened.close(timeout)
 
@@ -152,7 +154,12 @@ class SharedMemory:
                     self._opened = self._open()
         return self._opened
 
+    def _await_captures(self, timeout: float | None) -> None:
+        """A plugin on an event loop hands its run over without waiting for the write."""
+        longest = self._settings.storage_timeout
+        this_process().captures.drain(longest if timeout is None else min(timeout, longest))
+
     def _open(self) -> Parts:
         parts = Parts(self._settings, self._clock, **self._models)
-        this_process().closers.add(self.close)
+        this_process().pools.add(self)
         return parts

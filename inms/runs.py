@@ -12,7 +12,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
-from inms import follow_ups, reasons
+from inms import failures, follow_ups, reasons
 from inms.errors import InmsError, InputError, describe
 from inms.injection import Form, Injection, fit, without_injection
 from inms.limits import MAX_NAME_CHARS
@@ -74,12 +74,15 @@ class Run:
         """Count memories among the run's sources, as when a retriever within it found them."""
         self.memories = list({hit.id: hit for hit in (*self.memories, *hits)}.values())
 
-    def finish(self, answer: str, *, model: str | None = None) -> None:
-        """Offer the run's pair to the pool. Only the first `finish` or `skip` counts."""
-        self._end(answer, model, self._reason_to_skip(answer))
+    def finish(self, answer: str, *, model: str | None = None, wait: bool = True) -> None:
+        """Offer the run's pair to the pool. Only the first `finish` or `skip` counts.
 
-    def skip(self, reason: str) -> None:
-        self._end("", None, reason)
+        `wait=False` is for code on an event loop that cannot await. It never raises, even when strict.
+        """
+        self._end(answer, model, self._reason_to_skip(answer), wait)
+
+    def skip(self, reason: str, *, wait: bool = True) -> None:
+        self._end("", None, reason, wait)
 
     async def arecall(self, *, plain_chat: bool) -> Injection:
         known = self._injections.get(self._form(plain_chat))
@@ -126,7 +129,7 @@ class Run:
             return reasons.FOLLOW_UP
         return None
 
-    def _end(self, answer: str, model: str | None, reason: str | None) -> None:
+    def _end(self, answer: str, model: str | None, reason: str | None, wait: bool) -> None:
         if not self._ending.acquire(blocking=False):
             return
 
@@ -135,17 +138,23 @@ class Run:
                 lambda done: self._settle(done.result())
             )
 
+        def lost(error: BaseException) -> None:
+            self._settle(Verdict(status="skipped" if reason else "failed", reason=reason or describe(error)))
+
+        def report_unawaited(done: Future[None]) -> None:
+            if error := done.exception():
+                failures.report("capture", error)
+                lost(error)
+
+        if not wait:
+            self._link.begin("capture", store).add_done_callback(report_unawaited)
+            return
         try:
-            failure = self._link.guarded("capture", self.settings, store)
+            if failure := self._link.guarded("capture", self.settings, store):
+                lost(failure)
         except InmsError as error:
-            self._settle(Verdict(status="failed", reason=describe(error)))
+            lost(error)
             raise
-        if failure:
-            self._settle(
-                Verdict(status="skipped", reason=reason)
-                if reason
-                else Verdict(status="failed", reason=str(failure))
-            )
 
     def _store(
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None

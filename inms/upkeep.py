@@ -25,14 +25,16 @@ class Upkeep:
         self._delay = delay
         self._closing = closing
         self._wanted = threading.Event()
+        self._wakes = self._wakes_served = 0
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
 
     @property
-    def used(self) -> bool:
-        return self._thread is not None
+    def has_work(self) -> bool:
+        return self._wakes > self._wakes_served
 
     def wake(self) -> None:
+        self._wakes += 1
         if self._wanted.is_set():
             return
         self._wanted.set()
@@ -43,6 +45,7 @@ class Upkeep:
 
     def finish(self, deadline: float) -> bool:
         """Catch up on this thread. False if time ran out, or a step failed."""
+        wakes = self._wakes
         try:
             head = self._head()
             while not self._step(_LOCK_WAIT, head):
@@ -51,6 +54,7 @@ class Upkeep:
         except Exception as error:  # noqa: BLE001 - the ledger has it all, and the next round tries again
             failures.report(self._name, error)
             return False
+        self._wakes_served = wakes
         return True
 
     def stop(self, timeout: float) -> None:

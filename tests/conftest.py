@@ -1,3 +1,4 @@
+import math
 import os
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from inms import SharedMemory, failures
-from inms.lifetime import this_process
+from inms.lifetime import open_pools
 from inms.testing import FastEmbedder, ScriptedJudge
 
 settings.register_profile("inms", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -19,10 +20,18 @@ def _own_environment(tmp_path, monkeypatch):
         monkeypatch.delenv(variable)
     monkeypatch.setenv("INMS_PATH", str(tmp_path / "default-pool"))
     failures.warn_once.cache_clear()
-    open_before = set(this_process().closers)
+    open_before = set(open_pools())
     yield
-    for close in this_process().closers - open_before:
-        close(0)
+    for pool in set(open_pools()) - open_before:
+        # Nobody will read this pool again, so its index need not catch up.
+        pool._opened.finish = lambda deadline: None
+        pool.close(0)
+
+
+def judged(pool):
+    """`flush` without the indexing and learning, which take most of its time."""
+    pool._await_captures(None)
+    return pool._parts.worker.flush(math.inf)
 
 
 @pytest.fixture
