@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inms import failures
-from inms.errors import EmbedderMismatchError, ModelError
+from inms.errors import EmbedderMismatchError, describe
 from inms.limits import without_unstorable
 from inms.records import COMMON, Assessment, Pair, RunNote, Vectors, Verdict
 from inms.scoring import form
@@ -58,9 +58,9 @@ class Admission:
             decisions = [
                 self._decision(Verdict(status="skipped", id=p.id, reason=str(error)), p) for p in waiting
             ]
-        except (ModelError, EmbedderMismatchError) as error:
+        except Exception as error:  # noqa: BLE001 - whatever broke, the pair is kept and retried ever more slowly
             failures.report("scoring", error)
-            reason = without_unstorable(f"{error} The pair is kept for another try.")
+            reason = without_unstorable(f"{describe(error)} The pair is kept for another try.")
             decisions = [self._decision(Verdict(status="failed", id=p.id, reason=reason), p) for p in waiting]
         try:
             return self._intake.settle(decisions, space)

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,9 @@ class TextEmbedder:
         self._encode: Encode | None = None
         if isinstance(source, str):
             self.name = source.removeprefix("sentence-transformers/")
+            if self.name not in _ONNX_WEIGHTS and not find_spec("sentence_transformers"):
+                # Said now, though the import itself waits for the first use.
+                import_extra("sentence_transformers", "local")
         else:
             self._encode = _encode_method(source)
             model = getattr(source, "model_name", None) or getattr(source, "model", None)

@@ -16,6 +16,7 @@ _THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z", re.DOTALL | 
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}]')
 _WRITTEN_RANGE = re.compile(r"\s*(\d+(?:\.\d+)?)(?:\s*(?:-|–|to)\s*(\d+(?:\.\d+)?))?\s*")
 _LONGEST_REASON = 1_000
+_DEEPEST = 20
 
 
 def ask(prompt: str, answer: str, rubric: Rubric) -> str:
@@ -52,6 +53,8 @@ def _closed_objects(text: str) -> Iterator[str]:
         if token.group() == "{":
             start = start if depth else token.start()
             depth += 1
+            if depth > _DEEPEST:
+                raise ModelError(f"The judge's reply nests more than {_DEEPEST} deep, and is no verdict.")
         elif token.group() == "}" and depth:
             depth -= 1
             if not depth:
