@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sqlalchemy import Row, select
 
 from inms import failures
-from inms.errors import InmsError, StorageError, describe
+from inms.errors import InmsError, InputError, StorageError, describe
 from inms.records import Vectors
 from inms.storage.database import Database
 from inms.storage.exact import Partition
@@ -48,7 +48,7 @@ class Answer(NamedTuple):
 
 
 class Index:
-    def __init__(self, database: Database, site: Site, on_stale: Callable[[], None]) -> None:
+    def __init__(self, database: Database, site: Site, on_stale: Callable[[], None] = lambda: None) -> None:
         """`on_stale` is called when a read would go faster after a `sync`."""
         self._database = database
         self.site = site
@@ -93,6 +93,11 @@ class Index:
             self.site.delegate()
         return True
 
+    def catch_up(self) -> None:
+        head = read_state(self._database).head
+        while not self.sync(self._database.timeout, head):
+            pass
+
     def refuse_foreign(self) -> None:
         """Raise if the collection is another ledger's. A server that is down does not stop a pool opening."""
         try:
@@ -111,6 +116,10 @@ class Index:
     @contextmanager
     def inspected(self) -> Iterator[tuple[Collection, int] | None]:
         """The collection as it is stored and its watermark, held still; None if there is no sound one."""
+        if self.site.delegate:
+            raise InputError(
+                "Embedded Chroma hangs in a forked process. Run this in a new one, such as `inms doctor`."
+            )
         with self._locked(self._database.timeout, or_fail=True):
             self._swap(None)
             if self._sound_mark(read_state(self._database)):

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from chromadb.config import System
 
 # With a sync threshold under the batch size, little is left for the next opening to replay.
-CONFIGURATION: CreateCollectionConfiguration = {"hnsw": {"space": "cosine", "sync_threshold": 100}}
+# With Chroma's usual 16 neighbours, one question in a thousand can miss its own pair.
+CONFIGURATION: CreateCollectionConfiguration = {
+    "hnsw": {"space": "cosine", "sync_threshold": 100, "max_neighbors": 32}
+}
 
 
 class ForeignCollectionError(StorageError):

@@ -6,17 +6,14 @@ import sys
 from inms.settings import PoolSettings
 from inms.storage.index import Index
 from inms.storage.opening import index_site, open_ledger
-from inms.storage.state import read_state
 
 
 def main() -> None:
     storage, _, url = sys.stdin.read().partition("\n")
     settings = PoolSettings(**json.loads(storage), ledger_url=url or None)  # type: ignore[arg-type]
     database = open_ledger(settings)
-    index = Index(database, index_site(settings, database), on_stale=lambda: None)
-    head = read_state(database).head
-    while not index.sync(settings.storage_timeout, head):
-        pass
+    index = Index(database, index_site(settings, database))
+    index.catch_up()
     index.close()
 
 

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from inms import InmsError, InputError
+from inms_apps.cli import demo, evaluate, operations
 
 app = typer.Typer(
     help="Shared memory for LLM agents.",
@@ -12,6 +13,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
+app.command("eval")(evaluate.evaluate)
+for command in (
+    operations.doctor,
+    operations.backup,
+    operations.restore,
+    operations.move,
+    operations.reembed,
+):
+    app.command(rich_help_panel="Look after a pool")(command)
 
 
 def main() -> None:

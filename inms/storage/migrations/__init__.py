@@ -32,6 +32,8 @@ def upgrade(database: Database) -> None:
     if stored_format(database) == _known_formats()[-1]:
         return
     with database.exclusive("migration"):
+        if stored_format(database) == _known_formats()[-1]:
+            return
         database.prepare()
         with database.write() as connection, _migrating:
             # Imported late: it takes longer than the rest of opening a pool.

@@ -1,0 +1,77 @@
+"""The commands that look after a pool."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Pool = Annotated[
+    Path | None, typer.Option("--path", help="The pool's folder. By default INMS_PATH.", show_default=False)
+]
+LedgerUrl = Annotated[
+    str | None,
+    typer.Option(help="PostgreSQL. Keep a password in INMS_LEDGER_URL, where others cannot see it."),
+]
+ChromaUrl = Annotated[str | None, typer.Option(help="The Chroma server. By default INMS_CHROMA_URL.")]
+
+
+def doctor(
+    path: Pool = None,
+    repair: Annotated[bool, typer.Option(help="Rebuild the index if it differs from the ledger.")] = True,
+) -> None:
+    """Compare the index with the ledger, and repair it. Exits with 1 if a fault remains."""
+    from inms import maintenance
+
+    found = maintenance.doctor(path, repair=repair)
+    typer.echo("Pairs: " + ", ".join(f"{count:,} {status}" for status, count in found.pairs.items()) + ".")
+    for fault in (*found.ledger_faults, *found.index_faults):
+        typer.echo(f"Fault: {fault}")
+    if found.ledger_faults:
+        typer.echo("The ledger is damaged. Restore a backup into a new folder with `inms restore`.")
+    elif not found.index_faults:
+        typer.echo("The index agrees with the ledger.")
+    elif found.repaired:
+        typer.echo("The index was rebuilt, and agrees with the ledger.")
+    else:
+        typer.echo("The index was not repaired." + ("" if repair else " Run this again without --no-repair."))
+    raise typer.Exit(1 if found.ledger_faults or (found.index_faults and not found.repaired) else 0)
+
+
+def backup(destination: Annotated[Path, typer.Argument(help="A new folder.")], path: Pool = None) -> None:
+    """Copy the pool as of one moment, while it stays in use."""
+    from inms import maintenance
+
+    typer.echo(f"Backed up {maintenance.backup(destination, path):,} pairs to {destination}.")
+
+
+def restore(source: Annotated[Path, typer.Argument(help="A backup's folder.")], path: Pool = None) -> None:
+    """Fill an empty pool from a backup."""
+    from inms import maintenance
+
+    typer.echo(f"Restored {maintenance.restore(source, path):,} pairs.")
+
+
+def move(path: Pool = None, ledger_url: LedgerUrl = None, chroma_url: ChromaUrl = None) -> None:
+    """Move a folder's pool to PostgreSQL and a Chroma server."""
+    from inms import maintenance
+
+    moved = maintenance.move(path, ledger_url=ledger_url, chroma_url=chroma_url)
+    typer.echo(f"Moved {moved:,} pairs. The folder now refuses new pairs: point every agent at the servers.")
+
+
+def reembed(
+    model: Annotated[str, typer.Argument(help="The new embedder: a sentence-transformers model's name.")],
+    path: Pool = None,
+) -> None:
+    """Give the pool another embedder. If cut short, run it again to go on."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from inms import maintenance
+
+    with Progress(console=Console(stderr=True)) as bar:
+        task = bar.add_task("Embedding", total=None)
+        count = maintenance.reembed(
+            model, path, progress=lambda done, total: bar.update(task, completed=done, total=total)
+        )
+    typer.echo(f"Embedded {count:,} pairs with {model}. Restart the processes that have the pool open.")
