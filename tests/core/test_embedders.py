@@ -1,0 +1,126 @@
+import json
+import os
+import random
+import subprocess
+import sys
+from itertools import permutations
+
+import numpy as np
+import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from llama_index.core.embeddings import MockEmbedding
+
+from inms import EmbedderMismatchError, MissingExtraError, ModelError, SharedMemory
+from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms.plugin import Link
+from inms.testing import FastEmbedder
+
+MOROCCO = ("A week in Morocco?", "Marrakech, the Sahara, then Fez.")
+RUNNING = (
+    "How do I train for a first 10K run?",
+    "Run three times a week, adding a kilometre to the long run.",
+)
+
+
+class Wrapped(MockEmbedding):
+    def _get_text_embedding(self, text):
+        return DeterministicFakeEmbedding(size=self.embed_dim).embed_query(text)
+
+
+def test_one_model_passes_through_either_frameworks_wrapper(open_pool):
+    open_pool(embedder=DeterministicFakeEmbedding(size=32)).agent("alice").remember(*MOROCCO)
+    [hit] = open_pool(embedder=Wrapped(embed_dim=32)).agent("bob").recall(MOROCCO[0])
+    assert hit.similarity == pytest.approx(1)
+
+
+def test_a_runs_prompt_is_embedded_once(open_pool):
+    embedded = []
+
+    class Counting(FastEmbedder):
+        def embed_documents(self, texts):
+            embedded.extend(texts)
+            return super().embed_documents(texts)
+
+    pool = open_pool(embedder=Counting())
+    pool.agent("alice").remember(*MOROCCO)
+    run = Link(pool).start(RUNNING[0])
+    assert run.recall(plain_chat=True)
+    run.finish(RUNNING[1])
+    assert pool.flush()
+    assert (run.verdict.result().status, embedded.count(RUNNING[0])) == ("accepted", 1)
+
+
+def test_an_embedder_that_gives_no_vectors_is_named():
+    class Broken:
+        def embed_documents(self, texts):
+            return [[float("nan")] for _ in texts]
+
+    with pytest.raises(ModelError, match=r"Broken.*finite"):
+        TextEmbedder(Broken()).embed(["text"])
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(MissingExtraError, match=r"inms\[local\]"):
+        SharedMemory(embedder="all-mpnet-base-v2").agent("alice").remember(*MOROCCO)
+
+
+def test_a_model_that_cannot_be_downloaded_is_named_and_the_pair_is_kept(tmp_path):
+    code = f"import inms; print(inms.SharedMemory().agent('alice').remember(*{MOROCCO}))"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=offline, text=True)
+    assert all(
+        part in printed for part in ("status='failed'", DEFAULT, "could not be downloaded", "huggingface.co")
+    )
+    assert SharedMemory(judge="none").stats().pairs["failed"] == 1
+
+
+@pytest.mark.real_models
+def test_with_no_arguments_the_pool_judges_locally_and_recalls_by_meaning(caplog):
+    with SharedMemory() as pool:
+        alice = pool.agent("alice")
+        verdicts = [alice.remember(*pair) for pair in (MOROCCO, RUNNING, (MOROCCO[0], RUNNING[1]))]
+        assert [verdict.status for verdict in verdicts] == ["accepted", "accepted", "rejected"]
+        assert pool.agent("bob").recall("Jogging advice for a novice", k=1)[0].answer == RUNNING[1]
+    assert caplog.text.count("cannot check that it is true") == 1
+    with pytest.raises(EmbedderMismatchError, match=f"inms reembed {DEFAULT}-int8"):
+        SharedMemory(embedder=f"{DEFAULT}-int8")
+    assert SharedMemory(embedder=f"sentence-transformers/{DEFAULT}").stats().embedder == DEFAULT
+
+
+@pytest.mark.real_models
+def test_onnx_gives_the_vectors_of_sentence_transformers_and_int8_comes_close():
+    from sentence_transformers import SentenceTransformer
+
+    texts = [*MOROCCO, *RUNNING, "五言律诗", "long " * 600]
+    reference = SentenceTransformer(f"sentence-transformers/{DEFAULT}").encode(texts)
+    assert np.vecdot(TextEmbedder(DEFAULT).embed(texts), reference).min() > 0.9999
+    assert np.vecdot(TextEmbedder(f"{DEFAULT}-int8").embed(texts), reference).min() > 0.95
+
+
+@pytest.mark.real_models
+def test_a_pool_reopens_with_the_named_model_that_it_records():
+    with SharedMemory(embedder="sentence-transformers/all-MiniLM-L12-v2", judge="none") as pool:
+        pool.agent("alice").remember_many([MOROCCO, RUNNING])
+    assert SharedMemory().agent("bob").recall("Jogging advice", k=1)[0].answer == RUNNING[1]
+
+
+@pytest.mark.real_models
+def test_the_local_judge_tells_plans_from_swapped_ones(shared_data):
+    lines = [
+        line
+        for path in sorted(shared_data.glob("inms-paper/plans/test-*"))
+        for line in path.read_text().splitlines()
+    ]
+    pairs = [tuple(turn["content"] for turn in json.loads(line)["messages"]) for line in lines]
+    chance = random.Random(0)
+    swapped = [
+        (one[0], other[1]) for one, other in chance.sample(list(permutations(dict.fromkeys(pairs), 2)), 2_000)
+    ]
+    agent = SharedMemory(learn=False).agent("alice")
+
+    def accepted(some):
+        return np.mean([verdict.status != "rejected" for verdict in agent.remember_many(some)])
+
+    assert accepted(pairs) >= 0.9
+    assert accepted(swapped) <= 0.1
