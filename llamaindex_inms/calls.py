@@ -1,0 +1,183 @@
+"""One call of an engine or agent, shared by every plugin object that takes part in it."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any, Literal, TypeAlias
+
+from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.chat_engine import (
+    CondensePlusContextChatEngine,
+    CondenseQuestionChatEngine,
+    SimpleChatEngine,
+)
+
+from inms import Hit, SettingsError
+from inms.plugin import Injection, Link, Run, reasons, report
+from llamaindex_inms.linking import tagged_settings
+from llamaindex_inms.messages import Question, for_template, is_answer, last_question
+from llamaindex_inms.replies import Reply
+
+# "by hand": the user's own code puts to a memory and gets from it.
+Kind: TypeAlias = Literal["chat", "query", "agent", "tool", "by hand"]
+
+_THINKING = re.compile(r"\A\s*<(think(?:ing)?)>.*?(</\1>\s*|\Z)", re.DOTALL)
+
+# Tasks and LlamaIndex's threads inherit these, so they reach a stream that outlives its call.
+current_call: ContextVar[Call | None] = ContextVar("inms_call", default=None)
+latest_reply: ContextVar[Reply | None] = ContextVar("inms_reply", default=None)
+
+
+def current_settings() -> dict[str, Any]:
+    # An inner `instrument_tags` replaces the outer one's tags, and must not lose the tenant.
+    call = current_call.get()
+    return (call.config if call else {}) | tagged_settings()
+
+
+def conversation_call() -> Call | None:
+    """The call of a chat engine or agent that is using its memory now."""
+    call = current_call.get()
+    return call if call and call.kind in ("chat", "agent") else None
+
+
+class Call:
+    def __init__(self, kind: Kind, engine: object = None, question: Question | None = None) -> None:
+        outer = current_call.get()
+        self.kind = kind
+        self.engine = engine
+        self.question = question
+        self.parent = outer if outer and not outer.ended else None
+        self.config = current_settings()
+        self.handler: Link | None = None
+        self.reply = Reply()
+        self.ended = False
+        # Why no pair is to be stored, unless a model is called after all.
+        self.doubt: str | None = None
+        # For a person, in an agent's tool.
+        self.waiting = False
+        # Whether the handler has checked its settings and pool, and whether an agent's input has been read.
+        self.checked = self.input_seen = False
+        # An agent's last reply, once it needs no more tools.
+        self.final: ChatMessage | None = None
+        self.streamed: list[str] = []
+        # For the condense engines, whose history goes to the model that rewrites the question.
+        self.held_back: dict[Link, Injection] = {}
+        self._runs: dict[Link, Run] = {}
+        self._used: list[Hit] = []
+
+    @property
+    def joined(self) -> bool:
+        """Whether a memory takes part."""
+        return bool(self._runs)
+
+    def lineage(self) -> Iterator[Call]:
+        call: Call | None = self
+        while call:
+            yield call
+            call = call.parent
+
+    def read(self, messages: Sequence[ChatMessage]) -> None:
+        """Learn what came before the question, from messages that hold both."""
+        if seen := last_question(messages):
+            known = self.question or seen
+            self.question = Question(
+                known.text, known.earlier or seen.earlier, known.text_only and seen.text_only
+            )
+
+    def join(self, link: Link, messages: Sequence[ChatMessage], config: Mapping[str, Any]) -> Run | None:
+        """A memory's run within this call. `messages` is its history, with the question."""
+        if link not in self._runs:
+            self.read(messages)
+            if self.question is None:
+                return None
+            self._runs[link] = link.start(self.question.text, earlier=self.question.earlier, config=config)
+        return self._runs[link]
+
+    async def recall(
+        self, link: Link, messages: Sequence[ChatMessage], config: Mapping[str, Any]
+    ) -> Injection:
+        """What a memory is to add to its history."""
+        nothing = Injection("block")
+        if self.ended or (run := self.join(link, messages, config)) is None:
+            return nothing
+        if self.final and messages and is_answer(messages[-1]):
+            # An agent reads its memory once more after answering: the last place where strict mode can raise.
+            await self.afinish(self.final.content or "")
+            return nothing
+        if not run.question.strip():
+            return nothing
+        simple = isinstance(self.engine, SimpleChatEngine)
+        injection = await run.arecall(plain_chat=simple and not (self.question and self.question.earlier))
+        if self.kind == "chat" and not simple:
+            injection = for_template(injection)
+        if self.parent:
+            self.parent.note(run)
+        if isinstance(self.engine, CondenseQuestionChatEngine | CondensePlusContextChatEngine):
+            self.held_back[link] = injection
+            return nothing
+        return injection
+
+    def note(self, inner: Run) -> None:
+        """An answer that draws on an inner run's memories has them as sources, and belongs to their tenant."""
+        for call in self.lineage():
+            call._used += inner.memories
+            if inner.settings.tenant:
+                call.config.setdefault("tenant", inner.settings.tenant)
+
+    def finish(self, answer: str) -> None:
+        """For span handlers and finalizers, which may be on the event loop and so must not wait."""
+        self._end(answer, None, wait=False)
+
+    async def afinish(self, answer: str) -> None:
+        await asyncio.to_thread(self._end, answer, None, wait=True)
+
+    def skip(self, reason: str) -> None:
+        self._end("", reason, wait=False)
+
+    def fail(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
+            self.skip(reasons.FAILED)
+        else:
+            self.skip(reasons.INTERRUPTED if self.waiting else reasons.CANCELLED)
+
+    def _end(self, answer: str, reason: str | None, *, wait: bool) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        answer = _THINKING.sub("", answer)
+        reason = reason or self._reason_to_skip(answer)
+        # In strict mode one run's error must not leave the others open.
+        with ExitStack() as endings:
+            for run in self._runs_to_end():
+                run.note_used(self._used)
+                if reason:
+                    endings.callback(run.skip, reason, wait=wait)
+                else:
+                    endings.callback(run.finish, answer, model=self.reply.model, wait=wait)
+
+    def _reason_to_skip(self, answer: str) -> str | None:
+        if self.question is None:
+            return reasons.UNCLEAR
+        if not self.question.text_only:
+            return reasons.NOT_TEXT
+        if self.reply.cut_off:
+            return reasons.CUT_OFF
+        # The engines pass a missing answer through str().
+        return reasons.NO_ANSWER if answer.strip() in ("", "None") else self.doubt
+
+    def _runs_to_end(self) -> list[Run]:
+        """The handler stores a pair only where no memory does."""
+        runs = list(self._runs.values())
+        if self.handler and runs:
+            self.handler.last_run = runs[0]
+        elif self.handler:
+            question = self.question or Question("")
+            try:
+                runs.append(self.handler.start(question.text, earlier=question.earlier, config=self.config))
+            except SettingsError as error:
+                report("capture", error)
+        return runs

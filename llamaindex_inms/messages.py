@@ -1,0 +1,86 @@
+"""Reads a question out of chat messages, and puts memories among them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from llama_index.core.base.llms.types import CachePoint, ChatMessage, TextBlock, ToolCallBlock
+
+from inms.plugin import Injection
+
+# Some models insist that roles alternate, so a block in a turn of its own needs a reply.
+_ACKNOWLEDGEMENT = "Noted."
+# The context engines use the history as a template, which has no way to escape a brace.
+_TEMPLATE_VARIABLE = re.compile(r"\{(?=(context_str|context_msg|query_str|existing_answer)\})")
+_WORD_JOINER = "\u2060"
+
+
+class Question(NamedTuple):
+    text: str
+    earlier: Sequence[str] = ()
+    text_only: bool = True
+
+
+def as_message(message: str | ChatMessage) -> ChatMessage:
+    return message if isinstance(message, ChatMessage) else ChatMessage(role="user", content=message)
+
+
+def last_question_at(messages: Sequence[ChatMessage]) -> int | None:
+    return next((at for at in reversed(range(len(messages))) if messages[at].role == "user"), None)
+
+
+def last_question(messages: Sequence[ChatMessage]) -> Question | None:
+    if (at := last_question_at(messages)) is None:
+        return None
+    text = messages[at].content or ""
+    before = [message for message in messages[:at] if message.role in ("user", "assistant")]
+    # A run that failed leaves its question behind; asking again is not a new turn.
+    while before and before[-1].role == "user" and before[-1].content == text:
+        before.pop()
+    earlier = [message.content or "" for message in before if message.role == "user"]
+    blocks = (block for message in messages if message.role == "user" for block in message.blocks)
+    text_only = all(isinstance(block, TextBlock | CachePoint) for block in blocks)
+    return Question(text, earlier or [""] * bool(before), text_only)
+
+
+def is_answer(message: ChatMessage) -> bool:
+    calls_tools = message.additional_kwargs.get("tool_calls") or any(
+        isinstance(block, ToolCallBlock) for block in message.blocks
+    )
+    return message.role == "assistant" and not calls_tools
+
+
+def for_template(injection: Injection) -> Injection:
+    def inert(text: str) -> str:
+        return _TEMPLATE_VARIABLE.sub("{" + _WORD_JOINER, text)
+
+    hits = (
+        replace(hit, prompt=inert(hit.prompt), answer=inert(hit.answer), author=inert(hit.author))
+        for hit in injection.hits
+    )
+    return Injection(injection.form, tuple(hits))
+
+
+def as_turns(injection: Injection) -> list[ChatMessage]:
+    """The memories as messages of their own."""
+    if not injection:
+        return []
+    turns = injection.turns if injection.form == "turns" else [(injection.block, _ACKNOWLEDGEMENT)]
+    return [
+        ChatMessage(role=role, content=text)
+        for turn in turns
+        for role, text in zip(("user", "assistant"), turn, strict=True)
+    ]
+
+
+def before_question(messages: list[ChatMessage], injection: Injection) -> list[ChatMessage]:
+    """The messages with the memories just ahead of the last question. All before it is left for caches."""
+    if not injection or (at := last_question_at(messages)) is None:
+        return messages
+    question = messages[at]
+    if injection.form == "turns":
+        shown = [*as_turns(injection), question]
+    else:
+        shown = [question.model_copy(update={"blocks": [TextBlock(text=injection.block), *question.blocks]})]
+    return [*messages[:at], *shown, *messages[at + 1 :]]

@@ -1,0 +1,73 @@
+"""The pool's memories as nodes."""
+
+from typing import Any
+
+from llama_index.core.base.base_retriever import BaseRetriever
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
+
+from inms import Hit, Verdict
+from inms.plugin import PoolOrPath, Run, reasons
+from llamaindex_inms.calls import current_call, current_settings
+from llamaindex_inms.linking import open_link
+
+
+class INMSRetriever(BaseRetriever):
+    """Retrieves the best memories for a query, best first. It stores nothing.
+
+    Args:
+        pool: A `SharedMemory` or its folder. By default the process's own, from the `INMS_*` variables.
+        when_empty: The text of one node to return when there is no memory. A query engine that gets no node
+            answers "Empty Response" without calling its model.
+        callback_manager: As for any retriever.
+        settings: `k`, `domain`, `tenant` and the other run settings, listed in docs/settings.md.
+    """
+
+    def __init__(
+        self,
+        *,
+        pool: PoolOrPath = None,
+        when_empty: str | None = None,
+        callback_manager: CallbackManager | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(callback_manager=callback_manager)
+        self._link = open_link(pool, settings)
+        self._when_empty = when_empty
+
+    @property
+    def last_run(self) -> Run | None:
+        """The latest retrieval."""
+        return self._link.last_run
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        run = self._start(query_bundle)
+        return self._nodes(run, run.search())
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        run = self._start(query_bundle)
+        return self._nodes(run, await run.asearch())
+
+    def _start(self, query_bundle: QueryBundle) -> Run:
+        run = self._link.start(query_bundle.query_str, config=current_settings())
+        run.verdict.set_result(Verdict(status="skipped", reason=reasons.CAPTURE_OFF))
+        return run
+
+    def _nodes(self, run: Run, hits: list[Hit]) -> list[NodeWithScore]:
+        if call := current_call.get():
+            call.note(run)
+        if not hits and self._when_empty:
+            return [NodeWithScore(node=TextNode(text=self._when_empty), score=0)]
+        return [NodeWithScore(node=_node(hit), score=hit.similarity) for hit in hits]
+
+
+def _node(hit: Hit) -> TextNode:
+    shown = {"author": hit.author, "date": f"{hit.created_at:%Y-%m-%d}"}
+    hidden = {"prompt": hit.prompt, "answer": hit.answer, "domain": hit.domain, "score": hit.score}
+    return TextNode(
+        id_=hit.id,
+        text=f"Question: {hit.prompt}\nAnswer: {hit.answer}",
+        metadata=shown | hidden,
+        excluded_llm_metadata_keys=[*hidden],
+        excluded_embed_metadata_keys=[*shown, *hidden],
+    )
