@@ -25,7 +25,7 @@ Pair = tuple[str, str]
 _HONEST = ["ann", "bob", "cy", "di"]
 _WRONG_SHARE = 0.3
 _TIMED_UPDATES = 100
-_TIMED_ROUNDS = 5
+_TIMED_ROUNDS = 3
 
 
 def read(path: Path) -> list[Pair]:
@@ -85,9 +85,11 @@ def cost(stream: list[Pair], sizes: list[int]) -> None:
     with (
         TemporaryDirectory() as folder,
         SharedMemory(folder, judge="none", learn=False) as writer,
-        SharedMemory(folder, judge="none") as learner,
+        SharedMemory(folder, judge="none") as exact,
+        SharedMemory(folder, judge="none", exact_search_rows=0) as indexed,
     ):
-        for size in sizes:
+        # The last row searches as a pool too large for exact search does.
+        for size, learner in [*((size, exact) for size in sizes), (sizes[-1], indexed)]:
             writer.agent("ann").remember_many(new_pairs(size - writer.stats().pairs["accepted"]))
             learner.flush()
             rounds = []
@@ -102,9 +104,10 @@ def cost(stream: list[Pair], sizes: list[int]) -> None:
                     embedder.embed([prompt])
                 rounds.append([middle - start, clocks() - middle])
             updates, embeddings = np.median(rounds, axis=0) * 1000 / _TIMED_UPDATES
+            search = " through Chroma" if learner is indexed else ""
             for clock, update, embedding in zip(("elapsed", "processor"), updates, embeddings, strict=True):
                 print(
-                    f"{size:,} pairs, {clock} time: update {update:.1f} ms, embedding {embedding:.1f} ms, "
+                    f"{size:,} pairs{search}, {clock} time: update {update:.1f} ms, embedding {embedding:.1f} ms, "
                     f"ratio {update / embedding:.2f}"
                 )
 
@@ -119,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=measures, default=measures)
-    parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 10_000, 25_000], help="for cost")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 8_000], help="for cost")
     options = parser.parse_args()
     for measure in options.only:
         folder = options.data / ("nl2bash" if measure == "nl2bash" else "banking77")
