@@ -28,8 +28,8 @@ class OnnxMiniLM:
         self._tokenizer.enable_truncation(_MAX_TOKENS)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        # Threads that spin between calls would take the processor from the user's program.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # ONNX Runtime's own threads wait for each other by spinning: on a busy machine, ten times the work.
+        options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(
             _model_file(weights), options, providers=["CPUExecutionProvider"]
         )

@@ -45,7 +45,7 @@ class Catalogue:
         query = _RUNS.where(*_equal(runs, equal)).order_by(runs.c.created_at.desc()).limit(limit)
         with self._database.read() as connection:
             rows = connection.execute(query).mappings().all()
-        return [RunRecord(**_readable(row) | {"memory_ids": tuple(row["memory_ids"])}) for row in rows]
+        return [RunRecord(**_readable(row, memory_ids=tuple(row["memory_ids"]))) for row in rows]
 
     def counts(self) -> dict[str, int]:
         query = (
@@ -63,10 +63,14 @@ def _equal(table: Table, values: dict[str, str | None]) -> list[ColumnElement[bo
     return [table.c[name] == value for name, value in values.items() if value is not None]
 
 
-def _readable(row: RowMapping) -> dict[str, Any]:
-    return dict(row) | {"created_at": as_datetime(row["created_at"]), "tenant": row["tenant"] or None}
+def _readable(row: RowMapping, **converted: object) -> dict[str, Any]:
+    return (
+        dict(row)
+        | converted
+        | {"created_at": as_datetime(row["created_at"]), "tenant": row["tenant"] or None}
+    )
 
 
 def _record(row: RowMapping) -> Record:
     ranges = {name: tuple(bounds) for name, bounds in (row["ranges"] or {}).items()}
-    return Record(**_readable(row) | {"sources": tuple(row["sources"]), "ranges": ranges})
+    return Record(**_readable(row, sources=tuple(row["sources"]), ranges=ranges))

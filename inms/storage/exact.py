@@ -4,15 +4,15 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy import ColumnElement, func, select
 
 from inms.records import Vectors
 from inms.storage.database import Database
-from inms.storage.schema import pairs, unpack
+from inms.storage.schema import AnyRow, pairs, unpack
 from inms.storage.state import State
 
 _PAGE = 2_000
@@ -66,7 +66,7 @@ class VectorTable:
             for value, row in zip(similarities[best].tolist(), best.tolist(), strict=True)
         ]
 
-    def changed(self, rows: Sequence[Row[Any]], head: int) -> "VectorTable":
+    def changed(self, rows: Sequence[AnyRow], head: int) -> "VectorTable":
         table = self._without({row.id for row in rows if row.status != "accepted"})
         return replace(table._with([row for row in rows if row.status == "accepted"]), head=head)
 
@@ -78,7 +78,7 @@ class VectorTable:
             self.head, len(kept), [self.ids[row] for row in kept], self.seqs[kept], self.vectors[kept]
         )
 
-    def _with(self, rows: Sequence[Row[Any]]) -> "VectorTable":
+    def _with(self, rows: Sequence[AnyRow]) -> "VectorTable":
         if not rows:
             return self
         added = unpack([row.vector for row in rows])
@@ -145,7 +145,7 @@ class ExactSearch:
             count = connection.execute(select(func.count()).select_from(some.subquery())).scalar_one()
         return count > self._most_rows
 
-    def _page(self, partition: Partition, after: int, before: int | None) -> Sequence[Row[Any]]:
+    def _page(self, partition: Partition, after: int, before: int | None) -> Sequence[AnyRow]:
         query = _ROWS.where(*partition.conditions(), pairs.c.seq > after).order_by(pairs.c.seq).limit(_PAGE)
         with self._database.read() as connection:
             return connection.execute(query if before is None else query.where(pairs.c.seq < before)).all()

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from inms import failures
 from inms.errors import InmsError, InputError, StorageError, describe
 from inms.records import Vectors
 from inms.storage.database import Database
 from inms.storage.exact import Partition
-from inms.storage.schema import pairs, unpack
+from inms.storage.schema import AnyRow, pairs, unpack
 from inms.storage.site import ForeignCollectionError, Mark, Opened, Site
 from inms.storage.state import State, read_state
 
@@ -124,7 +124,8 @@ class Index:
             self._swap(None)
             if self._sound_mark(read_state(self._database)):
                 self._sync(open_anyway=True)
-            yield self._handle and (self._handle.opened.collection, self._handle.mark.watermark)
+            handle = self._handle
+            yield (handle.opened.collection, handle.mark.watermark) if handle else None
 
     def close(self) -> None:
         self._swap(None)
@@ -156,7 +157,7 @@ class Index:
         state: State,
         mark: Mark | None,
         handle: _Handle | None,
-        changes: Sequence[Row[Any]],
+        changes: Sequence[AnyRow],
         watermark: int,
     ) -> None:
         # A crash while Chroma writes can leave files that crash whoever opens them. So the mark says "dirty"
@@ -183,12 +184,12 @@ class Index:
             raise
         self._swap(_Handle(opened, mark, has_rows))
 
-    def _changes(self, after: int, head: int) -> Sequence[Row[Any]]:
+    def _changes(self, after: int, head: int) -> Sequence[AnyRow]:
         query = _CHANGES.where(pairs.c.seq > after, pairs.c.seq <= head).order_by(pairs.c.seq)
         with self._database.read() as connection:
             return connection.execute(query.limit(self.site.batch_rows)).all()
 
-    def _apply(self, collection: Collection, changes: Sequence[Row[Any]]) -> None:
+    def _apply(self, collection: Collection, changes: Sequence[AnyRow]) -> None:
         if added := [row for row in changes if row.status == "accepted"]:
             collection.upsert(
                 ids=[row.id for row in added],
@@ -235,7 +236,7 @@ def _warm(collection: Collection) -> bool:
     return True
 
 
-def _metadata(row: Row[Any]) -> dict[str, Any]:
+def _metadata(row: AnyRow) -> dict[str, Any]:
     values = {name: getattr(row, name) for name in _METADATA}
     return {name: value for name, value in values.items() if value is not None} | {
         "prompt_chars": len(row.prompt)

@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from inms.errors import EmbedderMismatchError, InputError
 from inms.records import COMMON, Pair, RunNote, Vectors, Verdict
 from inms.storage.database import Database
-from inms.storage.schema import pack, pairs, runs, staged_vectors
+from inms.storage.schema import AnyRow, pack, pairs, runs, staged_vectors
 from inms.storage.state import advance
 
 _FIRST_RETRY_SECONDS = 60
@@ -53,7 +53,7 @@ class Intake:
 
     def store(self, offered: Sequence[Pair], claim: Claim, run: RunNote | None) -> list[str | Verdict]:
         """For each pair, the id under which it now waits for the judge, or the verdict that it already has."""
-        rows = [
+        rows: list[dict[str, Any]] = [
             vars(pair)
             | {
                 "fingerprint": _fingerprint(pair),
@@ -177,7 +177,7 @@ def _settled(decision: Decision, seq: int | None, failures: int, now: float) -> 
     }
 
 
-def _verdict_of(row: Row[Any]) -> Verdict:
+def _verdict_of(row: AnyRow) -> Verdict:
     if row.status == "forgotten":
         return Verdict(status="skipped", reason="The pair was forgotten before it was judged.")
     ranges = {name: tuple(bounds) for name, bounds in (row.ranges or {}).items()}

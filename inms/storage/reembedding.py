@@ -2,14 +2,13 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, delete, exists, func, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from inms.protocols import Embedder
 from inms.records import Vectors
 from inms.storage.database import Database
-from inms.storage.schema import pack, pairs, staged_vectors, state
+from inms.storage.schema import AnyRow, pack, pairs, staged_vectors, state
 from inms.storage.state import advance
 
 _BATCH = 256
@@ -65,11 +64,11 @@ class Reembedding:
             connection.execute(delete(staged_vectors))
             return swapped.rowcount
 
-    def _next(self, connection: Connection, after: int) -> Sequence[Row[Any]]:
+    def _next(self, connection: Connection, after: int) -> Sequence[AnyRow]:
         query = select(pairs.c.id, pairs.c.seq, pairs.c.prompt).where(pairs.c.seq > after, *self._unstaged)
         return connection.execute(query.order_by(pairs.c.seq).limit(_BATCH)).all()
 
-    def _embed(self, rows: Sequence[Row[Any]]) -> list[dict[str, object]]:
+    def _embed(self, rows: Sequence[AnyRow]) -> list[dict[str, object]]:
         vectors = self._embedder.embed([row.prompt for row in rows])
         return [
             {"pair_id": row.id, "target": self._target, "vector": pack(vector)}

@@ -1,5 +1,7 @@
 """The ledger's tables as they are now. Change them only together with a migration."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 from sqlalchemy import (
     JSON,
@@ -11,11 +13,14 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    Row,
     Table,
     Text,
 )
 
 from inms.records import Vectors
+
+AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
 
 metadata = MetaData()
 

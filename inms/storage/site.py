@@ -87,7 +87,7 @@ def start_chroma(**settings: Any) -> tuple[System, ServerAPI]:
         from chromadb.api import ServerAPI
         from chromadb.config import Settings, System
 
-        system = System(Settings(anonymized_telemetry=False, _env_file=None, **settings))
+        system = System(Settings(anonymized_telemetry=False, _env_file=None, **settings))  # type: ignore[call-arg]
         api = system.instance(ServerAPI)  # type: ignore[type-abstract]
         system.start()
         return system, api

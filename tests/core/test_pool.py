@@ -222,7 +222,8 @@ def test_500_writes_and_reads_make_no_connection_and_no_more_threads(pool, monke
 
 def test_importing_has_no_side_effects_and_loads_nothing_heavy(tmp_path):
     heavy = "{'chromadb', 'onnxruntime', 'torch', 'alembic', 'inms.pool'}"
-    code = f"import sys, threading, inms, langchain_inms, llamaindex_inms; print({heavy} & set(sys.modules), threading.active_count())"
+    code = "import sys, threading, inms, langchain_inms, llamaindex_inms\n"
+    code += f"print({heavy} & set(sys.modules), threading.active_count())"
     assert run_python(code).stdout == "set() 1\n"
     assert not (tmp_path / "default-pool").exists()
 
