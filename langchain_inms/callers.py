@@ -4,6 +4,7 @@ A memory, an example selector and a callback are given neither the call's config
 them. A tenant named in that config must not be missed, so both are read from the call stack.
 """
 
+import asyncio
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -52,6 +53,10 @@ def starting_frame() -> FrameType:
     """Within a callback's start event, the frame of the method that is starting the run."""
     frames = list(islice(_frames(), _CALLBACK_DEPTH))
     return next((frame for frame in frames if ".callbacks." not in frame.f_globals["__name__"]), frames[-1])
+
+
+def on_a_loop() -> bool:
+    return asyncio._get_running_loop() is not None
 
 
 def _frames() -> Iterator[FrameType]:

@@ -8,7 +8,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 
 from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
 from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings, configs_around
+from langchain_inms.callers import call_settings, configs_around, starting_frame
 from langchain_inms.reading import Key, Reader
 from langchain_inms.turn import Turn
 
@@ -76,7 +76,8 @@ class INMSCallbackHandler(BaseCallbackHandler):
             is_installed = self is INMSCallbackHandler._installed
             if is_installed:
                 turn.without_model = "ignore"
-            elif metadata.get("ls_integration") == "langchain_create_agent":
+            elif "jump_to" in getattr(starting_frame().f_locals.get("self"), "channels", ()):
+                # Only create_agent's graphs have this channel. Another graph may call a model by other means.
                 turn.without_model = "skip"
             node = tree.opened(run_id, event.get("parent_run_id"))
             if prompt is not None:

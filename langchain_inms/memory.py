@@ -8,13 +8,12 @@ from typing import Any
 from langchain_classic.base_memory import BaseMemory
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, get_buffer_string
-from langchain_core.prompts import MessagesPlaceholder
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
 from inms import SettingsError
 from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
 from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings, caller, starting_frame
+from langchain_inms.callers import call_settings, caller, on_a_loop, starting_frame
 from langchain_inms.messages import memory_messages, user_texts
 from langchain_inms.reading import Key, Question, Reader
 from langchain_inms.structure import prompts_in
@@ -116,7 +115,7 @@ class INMSMemory(BaseMemory):
         chain = caller("prep_inputs")
         # AgentExecutor.astream calls this on the event loop: the recall waits until the chain starts.
         return {
-            self.memory_key: self._load(inputs, self._turn(chain), chain, recall=not (chain and _on_a_loop()))
+            self.memory_key: self._load(inputs, self._turn(chain), chain, recall=not (chain and on_a_loop()))
         }
 
     async def aload_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -144,11 +143,7 @@ class INMSMemory(BaseMemory):
         self._histories.clear()
 
     def _turn(self, chain: Any) -> Turn:
-        config = (
-            call_settings()
-            if chain is None
-            else call_settings({"metadata": chain.metadata}) | call_settings()
-        )
+        config = call_settings({"metadata": getattr(chain, "metadata", None)}) | call_settings()
         return Turn(self._link, Reader(self.input_key, self.output_key), config)
 
     def _turn_by_hand(self, inputs: dict[str, Any]) -> Turn:
@@ -175,7 +170,7 @@ class INMSMemory(BaseMemory):
         has_slot, takes_messages = self._slot(chain)
         history = list(self._history(turn).messages)
         if inputs:
-            self._read_question(turn, inputs, chain, history if has_slot else [])
+            self._read_question(turn, inputs, chain, history)
         block = ""
         if recall and has_slot and turn.question and not inside_judge():
             plain_chat = takes_messages and not turn.under_way and not hasattr(chain, "tools")
@@ -202,7 +197,8 @@ class INMSMemory(BaseMemory):
         if turn.id is not None or getattr(chain, "memory", None) is None:
             return None
         if complete:
-            return node.hold(turn)
+            node.hold(turn)
+            return None
         # It was loaded on the event loop, or on a thread that could not see the chain or its config.
         turn.id = str(node.id)
         anew = self._turn(chain)
@@ -224,12 +220,8 @@ class INMSMemory(BaseMemory):
                 f"Add one, or pass memory_key= to INMSMemory. The prompt's slots are {sorted(slots)}."
             )
         takes_messages = any(
-            isinstance(part, MessagesPlaceholder) and part.variable_name == self.memory_key
+            getattr(part, "variable_name", None) == self.memory_key
             for prompt in prompts
             for part in getattr(prompt, "messages", ())
         )
         return has_slot, takes_messages if self.return_messages is None else self.return_messages
-
-
-def _on_a_loop() -> bool:
-    return asyncio._get_running_loop() is not None

@@ -1,5 +1,7 @@
 """`INMSMiddleware`, for `create_agent`."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any

@@ -52,14 +52,14 @@ class Reader:
         if isinstance(value, dict):
             value = [value]
         messages = as_messages(value)
-        *earlier, text = [value] if isinstance(value, str) else user_texts(messages) or [None]
-        if text is None:
+        texts = [str(value)] if isinstance(value, str) else user_texts(messages)
+        if not texts:
             raise UnclearError(
                 f"INMS finds no question in a {type(value).__name__}. "
                 "Pass input_key=, a key's name or a function of the input."
             )
         beside = {key: held for key, held in (fields or {}).items() if held is not value}
-        return Question(str(text), (*earlier_turns(beside), *earlier), has_media(messages))
+        return Question(texts[-1], (*earlier_turns(beside), *texts[:-1]), has_media(messages))
 
     def answer(self, outputs: object, inputs: object, *, structured: bool = False) -> str:
         """Empty when the run gave no answer. `structured`: a parser made the output, so all of it is the answer."""
@@ -71,7 +71,7 @@ class Reader:
         if isinstance(outputs, list) and outputs:
             last = outputs[-1]
             if isinstance(last, BaseMessage) or (not structured and not isinstance(last, str)):
-                outputs = (as_messages(outputs[-1:]) or [outputs])[0]
+                outputs = next(iter(as_messages([last])), outputs)
         if isinstance(outputs, BaseMessage):
             is_final = isinstance(outputs, AIMessage) and not (
                 outputs.tool_calls or outputs.invalid_tool_calls

@@ -4,11 +4,29 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, get_args
 
 from langchain_core.prompt_values import ChatPromptValueConcrete
-from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import BaseModel
 
 AnyRunnable = Runnable[Any, Any]
+
+# A chain's fields whose prompts, if they have any, are not the ones that the answer is written from.
+_NOT_THE_ANSWER = (
+    "memory",
+    "tools",
+    "llm",
+    "retriever",
+    "question_generator",
+    "metadata",
+    "kwargs",
+    "config",
+)
+
+
+def is_prompt(part: object) -> bool:
+    # Imported here, since it brings Jinja and YAML and would double the time that importing the plugin takes.
+    from langchain_core.prompts import BasePromptTemplate
+
+    return isinstance(part, BasePromptTemplate)
 
 
 def takes_prompts(part: object) -> bool:
@@ -29,8 +47,8 @@ def has_tools(model: Any) -> bool:
     return False
 
 
-def prompts_in(part: object) -> Iterator[BasePromptTemplate[Any]]:
-    if isinstance(part, BasePromptTemplate):
+def prompts_in(part: object) -> Iterator[Any]:
+    if is_prompt(part):
         yield part
     elif isinstance(part, list | tuple):
         for item in part:
@@ -38,8 +56,7 @@ def prompts_in(part: object) -> Iterator[BasePromptTemplate[Any]]:
     elif isinstance(part, Mapping):
         yield from prompts_in(list(part.values()))
     elif isinstance(part, BaseModel):
-        skipped = ("memory", "tools", "llm", "retriever", "metadata", "kwargs", "config")
-        yield from prompts_in([value for name, value in vars(part).items() if name not in skipped])
+        yield from prompts_in([value for name, value in vars(part).items() if name not in _NOT_THE_ANSWER])
 
 
 def replace_last(part: Any, wanted: Callable[[object], bool], replace: Callable[[Any], AnyRunnable]) -> Any:

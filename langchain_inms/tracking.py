@@ -5,6 +5,7 @@ the user finally got. Callbacks are, so the first plugin object that is made add
 They store nothing of a run that no plugin is attached to.
 """
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -20,7 +21,7 @@ from langchain_core.tracers.context import register_configure_hook
 from inms import InmsError
 from inms.plugin import inside_judge, reasons, report
 from langchain_inms import tree
-from langchain_inms.callers import call_settings, starting_frame
+from langchain_inms.callers import call_settings, on_a_loop, starting_frame
 from langchain_inms.messages import ran_out_of_tokens
 from langchain_inms.turn import Turn, reason_for
 
@@ -92,7 +93,7 @@ class _Tracker(BaseCallbackHandler):
     def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any) -> None:
         self._start_model(run_id, prompts[0], event)
 
-    def on_tool_start(self, serialized: Any, *_: Any, run_id: UUID, **event: Any) -> None:  # type: ignore[override]
+    def on_tool_start(self, serialized: Any, *_: Any, run_id: UUID, **event: Any) -> None:
         self._start(run_id, "tool", None, event)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
@@ -133,7 +134,7 @@ class _Tracker(BaseCallbackHandler):
                 turn.model_flaw = reason
         self._end(node, None, reason, event)
 
-    on_retriever_start = on_tool_start  # type: ignore[assignment]
+    on_retriever_start = on_tool_start
     on_tool_end = on_retriever_end = on_chain_end  # type: ignore[assignment]
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
@@ -147,8 +148,11 @@ class _Tracker(BaseCallbackHandler):
         return node
 
     def _start_model(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
-        for turn in self._start(run_id, "model", prompt, event).turns():
+        node = self._start(run_id, "model", prompt, event)
+        for turn in node.turns():
             turn.see_model(prompt, event.get("metadata"))
+        if node.turn and on_a_loop() and (task := asyncio.current_task()):
+            _end_if_cancelled(node, node.turn, task)
 
     def _end(self, node: tree.Node, outputs: Any, failure: str | None, event: dict[str, Any]) -> None:
         if turn := node.turn:
@@ -166,6 +170,18 @@ def end_turn(turn: Turn, outputs: Any, failure: str | None) -> None:
         turn.end(outputs, failure)
 
 
+def _end_if_cancelled(node: tree.Node, turn: Turn, task: asyncio.Task[Any]) -> None:
+    """Older releases of LangChain tell callbacks nothing when a bare model call is cancelled."""
+
+    def on_done(_: object) -> None:
+        if task.cancelled():
+            node.close()
+            task.get_loop().run_in_executor(None, end_turn, turn, None, reasons.CANCELLED)
+
+    task.add_done_callback(on_done)
+    node.on_close = partial(task.remove_done_callback, on_done)
+
+
 class _Chores(BaseCallbackHandler):
     """Does the tracker's blocking work. In an async run, LangChain awaits this on a thread."""
 
@@ -178,8 +194,8 @@ class _Chores(BaseCallbackHandler):
     ignore_llm = ignore_chain
     ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def on_chain_start(self, *_: Any, run_id: UUID, **__: Any) -> None:  # type: ignore[override]
+    def on_chain_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
         if chore := _chores.pop(run_id, None):
             chore()
 
-    on_chain_end = on_chain_error = on_llm_end = on_llm_error = on_chain_start  # type: ignore[assignment]
+    on_chain_end = on_chain_error = on_llm_end = on_llm_error = on_chain_start

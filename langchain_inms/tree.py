@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -28,6 +28,7 @@ class Node:
     # Set when the run is a LangGraph graph: the frame that drives it.
     graph: FrameType | None = None
     turn: Turn | None = None
+    on_close: Callable[[], object] | None = None
     children: set[Node] = field(default_factory=set)
     # The handlers for which this run is the root.
     followers: list[object] = field(default_factory=list)
@@ -61,6 +62,8 @@ class Node:
 
     def close(self) -> None:
         self.graph = None
+        if self.on_close:
+            self.on_close()
         _open.pop(self.id, None)
         if self.parent:
             self.parent.children.discard(self)

@@ -1,6 +1,5 @@
 """One question on its way to an answer: what was seen meanwhile, and whether the two make a pair."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -41,7 +40,7 @@ class Turn:
 
     def __post_init__(self) -> None:
         # A bad config raises here, before the model is paid for.
-        self.settings: RunSettings = copy.copy(self.link).start("", config=self.config).settings
+        self.settings: RunSettings = self.link.settings_for(self.config)
 
     def read_question(self, inputs: Any, ignored: tuple[str, ...] = ()) -> None:
         self.inputs = inputs

@@ -7,11 +7,9 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import get_buffer_string
 from langchain_core.prompt_values import ChatPromptValue, StringPromptValue
-from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import run_in_executor
 from langchain_core.runnables.utils import ConfigurableFieldSpec
-from pydantic import BaseModel
 
 from inms import SettingsError
 from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
@@ -19,7 +17,7 @@ from langchain_inms import tracking, tree
 from langchain_inms.callers import call_settings
 from langchain_inms.messages import as_messages, memory_messages, with_memories
 from langchain_inms.reading import Key, Reader
-from langchain_inms.structure import AnyRunnable, has_tools, replace_last, takes_prompts
+from langchain_inms.structure import AnyRunnable, has_tools, is_prompt, replace_last, takes_prompts
 from langchain_inms.turn import Turn
 
 Input = TypeVar("Input")
@@ -62,10 +60,10 @@ class _Around(Runnable[Input, Output]):
     def config_specs(self) -> list[ConfigurableFieldSpec]:
         return self.bound.config_specs
 
-    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return self.bound.get_input_schema(config)
 
-    def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
         return self.bound.get_output_schema(config)
 
 
@@ -90,22 +88,22 @@ class RunnableWithSharedMemory(_Around[Input, Output]):
         return self._derive("with_structured_output", schema, **options)
 
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
-        def call(input: Input, config: RunnableConfig) -> Output:
+        def call(input: Input, run_manager: object, config: RunnableConfig) -> Output:
             return self._begin(input, config).invoke(input, config, **kwargs)
 
         return self._call_with_config(call, input, config)
 
     async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
-        async def call(input: Input, config: RunnableConfig) -> Output:
+        async def call(input: Input, run_manager: object, config: RunnableConfig) -> Output:
             return await self._begin(input, config).ainvoke(input, config, **kwargs)
 
         return await self._acall_with_config(call, input, config)
 
     def stream(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Output]:
-        def chunks(_: Iterator[Input], config: RunnableConfig) -> Iterator[Output]:
+        def chunks(_: Iterator[Input], run_manager: object, config: RunnableConfig) -> Iterator[Output]:
             yield from self._begin(input, config).stream(input, config, **kwargs)
 
-        return self._transform_stream_with_config(iter([input]), chunks, config)  # type: ignore[arg-type]
+        return self._transform_stream_with_config(iter([input]), chunks, config)
 
     def astream(
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
@@ -113,11 +111,13 @@ class RunnableWithSharedMemory(_Around[Input, Output]):
         async def inputs() -> AsyncIterator[Input]:
             yield input
 
-        async def chunks(_: AsyncIterator[Input], config: RunnableConfig) -> AsyncIterator[Output]:
+        async def chunks(
+            _: AsyncIterator[Input], run_manager: object, config: RunnableConfig
+        ) -> AsyncIterator[Output]:
             async for chunk in self._begin(input, config).astream(input, config, **kwargs):
                 yield chunk
 
-        return self._atransform_stream_with_config(inputs(), chunks, config)  # type: ignore[arg-type]
+        return self._atransform_stream_with_config(inputs(), chunks, config)
 
     def _derive(self, method: str, *arguments: Any, **options: Any) -> AnyRunnable:
         derived = getattr(self.bound, method)(*arguments, **options)
@@ -148,7 +148,7 @@ def _with_injection(runnable: AnyRunnable, link: Link) -> Any:
     places: list[tuple[Callable[[object], bool], Callable[[Any], AnyRunnable]]] = [
         (takes_prompts, lambda model: _Injecting(model, link)),
         # A model that is called from a function cannot be seen, but its prompt can.
-        (lambda part: isinstance(part, BasePromptTemplate), after_prompt),
+        (is_prompt, after_prompt),
     ]
     for wanted, replace in places:
         if (chain := replace_last(runnable, wanted, replace)) is not runnable:

@@ -10,6 +10,7 @@ import pytest
 from inms import InmsError
 from inms.plugin import reasons
 from inms.testing import FastEmbedder, ScriptedJudge
+from tests.conftest import judged
 from tests.contract import langchain_rows, llamaindex_rows
 from tests.contract.rows import ASYNC_MODES, SYSTEM, ModelDown, Script
 
@@ -47,7 +48,7 @@ def sent(call):
 
 
 def own_pairs(pool):
-    assert pool.flush()
+    assert judged(pool)
     return [record for record in pool.records() if record.author != "teacher"]
 
 

@@ -1,3 +1,4 @@
+from tests.conftest import judged
 from tests.contract.rows import Script
 
 QUESTION = "What should a visitor do on a weekend in Stockholm?"
@@ -7,12 +8,12 @@ TAUGHT = ("What should a visitor do on a weekend in Oslo?", "See the {fjord} mus
 
 def pairs(pool):
     """What the runs stored."""
-    assert pool.flush()
+    assert judged(pool)
     return [(record.prompt, record.answer) for record in pool.records() if record.author != "teacher"]
 
 
 def skips(pool):
-    assert pool.flush()
+    assert judged(pool)
     return [run.reason for run in reversed(pool.runs()) if run.status == "skipped"]
 
 

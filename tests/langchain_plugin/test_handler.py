@@ -13,6 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from inms.plugin import reasons
 from inms.testing import ScriptedJudge
 from langchain_inms import INMSCallbackHandler, tracking, tree, with_shared_memory
+from tests.conftest import judged
 from tests.contract.langchain_models import ScriptedText
 from tests.contract.langchain_rows import as_model
 from tests.langchain_plugin.helpers import ANSWER, QUESTION, TAUGHT, asking, pairs, skips, warnings_about
@@ -139,7 +140,7 @@ async def test_a_batch_keeps_each_items_tenant(pool, chain, handled, is_async):
     inputs = [{"question": f"{QUESTION} {name}"} for name in tenants]
     configs = [handled | {"configurable": {"inms_tenant": name}} for name in tenants]
     await chain.abatch(inputs, configs) if is_async else chain.batch(inputs, configs)
-    pool.flush()
+    judged(pool)
     assert {(record.tenant, record.prompt.split()[-1]) for record in pool.records()} == {
         (t, t) for t in tenants
     }

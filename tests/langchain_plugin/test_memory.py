@@ -5,15 +5,17 @@ import uuid
 
 import pytest
 from langchain_classic.agents import AgentExecutor, create_react_agent, create_tool_calling_agent
-from langchain_classic.chains import ConversationChain, LLMChain
+from langchain_classic.chains import ConversationalRetrievalChain, ConversationChain, LLMChain
 from langchain_classic.memory import CombinedMemory, ConversationBufferMemory, SimpleMemory
-from langchain_core.messages import AIMessage
+from langchain_core.chat_history import InMemoryChatMessageHistory
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 
 from inms import SettingsError
 from inms.plugin import reasons
-from langchain_inms import INMSMemory, with_shared_memory
+from langchain_inms import INMSMemory, INMSRetriever, with_shared_memory
+from tests.conftest import judged
 from tests.contract.langchain_models import ScriptedChat, tool_call
 from tests.contract.langchain_rows import weather
 from tests.contract.rows import ModelDown
@@ -35,7 +37,7 @@ def test_two_conversation_chains_keep_their_own_history_and_learn_from_each_othe
         ConversationChain(llm=llm, memory=INMSMemory(pool=pool, agent=name)) for name in ("alice", "bob")
     )
     alice.predict(input=QUESTION)
-    pool.flush()
+    judged(pool)
     bob.run("What should a visitor do on a weekend in Bergen?")
     assert '<memory author="alice"' in sent(script)
     assert f"Human: {QUESTION}" not in sent(script)
@@ -106,7 +108,7 @@ async def test_a_tenant_reaches_a_memory_that_is_loaded_on_another_thread(pool, 
 def test_neither_history_nor_pairs_cross_tenants(pool, llm, script, place):
     chain = ConversationChain(llm=llm, memory=INMSMemory(pool=pool))
     chain.invoke(QUESTION, {place: {"inms_tenant": "north"}})
-    pool.flush()
+    judged(pool)
     for config in ({place: {"inms_tenant": "south"}}, None):
         chain.invoke(TAUGHT[0], config)
         assert QUESTION not in sent(script)
@@ -119,7 +121,7 @@ def test_a_batch_keeps_each_items_tenant(pool, llm):
     tenants = ["north", "south", "east"]
     chain = ConversationChain(llm=llm, memory=INMSMemory(pool=pool))
     chain.batch([f"{QUESTION} {name}" for name in tenants], [as_tenant(name) for name in tenants])
-    pool.flush()
+    judged(pool)
     assert {(record.tenant, record.prompt.split()[-1]) for record in pool.records()} == {
         (t, t) for t in tenants
     }
@@ -173,7 +175,7 @@ def test_clear_forgets_the_conversation_and_keeps_the_pool(pool, llm, script):
     memory = INMSMemory(pool=pool)
     chain = ConversationChain(llm=llm, memory=memory)
     chain.invoke(QUESTION, as_tenant("north"))
-    pool.flush()
+    judged(pool)
     memory.clear()
     chain.invoke(TAUGHT[0], as_tenant("north"))
     assert f"Human: {QUESTION}" not in sent(script)
@@ -198,3 +200,28 @@ def test_a_wrapped_model_in_a_chain_with_a_memory_stands_aside(pool, llm, script
 def test_a_field_of_the_wrong_type_is_refused():
     with pytest.raises(SettingsError, match="memory_key= cannot be 7"):
         INMSMemory(memory_key=7)
+
+
+async def test_a_synchronous_call_on_an_event_loop_gets_memories_as_in_a_notebook(pool, llm, script, taught):
+    result = ConversationChain(llm=llm, memory=INMSMemory(pool=pool)).invoke(QUESTION)
+    assert sent(script).count(TAUGHT[1]) == 1
+    assert type(result["history"]) is str
+    assert [run.memory_ids for run in pool.runs()] == [(taught.id,)]
+
+
+def test_a_given_chat_memory_holds_the_conversation_and_no_memories(pool, llm, script, taught):
+    history = InMemoryChatMessageHistory(messages=[HumanMessage(QUESTION), AIMessage(ANSWER)])
+    ConversationChain(llm=llm, memory=INMSMemory(pool=pool, chat_memory=history)).invoke("And in winter?")
+    assert f"Human: {QUESTION}" in sent(script)
+    assert [message.text for message in history.messages] == [QUESTION, ANSWER, "And in winter?", ANSWER]
+    assert skips(pool) == [reasons.FOLLOW_UP]
+
+
+def test_a_chain_that_rewrites_the_question_is_not_given_memories_as_history(pool, llm, script, taught):
+    memory = INMSMemory(pool=pool, memory_key="chat_history", return_messages=True)
+    chain = ConversationalRetrievalChain.from_llm(llm, INMSRetriever(pool=pool), memory=memory)
+    chain.invoke(QUESTION)
+    assert len(script.calls) == sent(script).count(TAUGHT[1]) == 1
+    chain.invoke("And in winter?")
+    assert pairs(pool) == [(QUESTION, ANSWER)]
+    assert pool.runs()[-1].memory_ids == (taught.id,)

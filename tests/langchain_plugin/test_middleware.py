@@ -26,6 +26,7 @@ from pydantic import BaseModel
 from inms.plugin import reasons
 from inms.testing import ScriptedJudge
 from langchain_inms import INMSCallbackHandler, INMSMiddleware
+from tests.conftest import judged
 from tests.contract.langchain_models import ScriptedChat, tool_call
 from tests.contract.langchain_rows import as_model, weather
 from tests.langchain_plugin.helpers import ANSWER, QUESTION, TAUGHT, asking, pairs, sent, skips
@@ -168,7 +169,7 @@ def test_a_sub_agent_leaves_a_pair_only_with_middleware_of_its_own(
         return scout.invoke(asking(f"What is best in {city}?"))["messages"][-1].text
 
     agent_of(llm, [ask_scout]).invoke(asking(), {"configurable": {"inms_tenant": "north"}})
-    pool.flush()
+    judged(pool)
     stored = {(record.author, record.tenant, record.prompt, record.answer) for record in pool.records()}
     scouts = {("scout", "north", "What is best in Stockholm?", "The ferry.")} if sub_agent_shares else set()
     assert stored == {("agent", "north", QUESTION, ANSWER)} | scouts
@@ -183,7 +184,7 @@ class Context:
 @pytest.mark.parametrize("context", [Context("north"), {"inms_tenant": "north"}], ids=["object", "dict"])
 def test_the_runtime_context_names_the_tenant(pool, agent_of, llm, context):
     agent_of(llm).invoke(asking(), context=context)
-    pool.flush()
+    judged(pool)
     assert [record.tenant for record in pool.records()] == ["north"]
 
 
@@ -203,15 +204,15 @@ def test_the_system_message_and_its_cache_markers_are_untouched(pool, llm, scrip
 
 
 def test_a_judge_at_work_never_shows_in_the_agents_stream(open_pool, llm):
-    judged = threading.Event()
-    pool = open_pool(llm=as_model(ScriptedJudge(lambda *_: judged.set() or 80)))
+    asked = threading.Event()
+    pool = open_pool(llm=as_model(ScriptedJudge(lambda *_: asked.set() or 80)))
     scout = create_agent(llm, middleware=[INMSMiddleware(pool=pool)])
 
     @tool
     def ask_scout(city: str) -> str:
         """Asks the scout, and waits for the judge."""
         scout.invoke(asking(f"What is best in {city}?"))
-        return str(judged.wait(30) and pool.flush())
+        return str(asked.wait(30) and judged(pool))
 
     agent = create_agent(llm, [ask_scout], middleware=[INMSMiddleware(pool=pool)])
     stream = agent.stream(asking(), stream_mode="messages", subgraphs=True)
