@@ -97,8 +97,8 @@ def _stage(
             model = load_chat_model(name, max_tokens=max_tokens)
             judge = _judge(setup.judge, name)
             seeded = offer_all(pool, "seed", domain, seed)
-            pool.flush()
         pool = stack.enter_context(SharedMemory(folder, judge=judge))
+        pool.flush()
         team = Team(
             pool=pool, domain=domain, model=model, agents=by_name, on_answer=lambda: progress.advance(task)
         )
