@@ -101,7 +101,7 @@ def cost(stream: list[Pair], sizes: list[int]) -> None:
                 learner.flush()
                 middle = clocks()
                 for prompt, _ in pairs:
-                    embedder.embed([prompt])
+                    embedder.embed_query(prompt)
                 rounds.append([middle - start, clocks() - middle])
             updates, embeddings = np.median(rounds, axis=0) * 1000 / _TIMED_UPDATES
             search = " through Chroma" if learner is indexed else ""

@@ -21,6 +21,7 @@ from inms.storage.intake import Intake
 from inms.storage.opening import index_site, open_ledger
 from inms.storage.search import Search
 from inms.storage.state import read_state
+from inms.traffic import Traffic
 from inms.training import Training
 from inms.upkeep import Upkeep
 from inms.worker import Worker
@@ -58,11 +59,14 @@ class Parts:
         )
         self.admission = Admission(self.intake, self.space, chosen, self._rubrics, settings)
 
-        self.index = Index(database, index_site(settings, database), on_stale=lambda: self._indexing.wake())
+        self.index = Index(
+            database, index_site(settings, database), on_stale=lambda: self._indexing.wake(owed=False)
+        )
         self.index.refuse_foreign()
         search = Search(database, self.index, settings.exact_search_rows)
-        self.training = Training(database, search, settings, self._guarded(llm), self.clock)
-        self.recall = Recall(database, self.space, search, self.training)
+        traffic = Traffic()
+        self.training = Training(database, search, settings, self._guarded(llm), self.clock, traffic)
+        self.recall = Recall(database, self.space, search, self.training, traffic)
 
         self._indexing = Upkeep("index", self.index.sync, self._head, _INDEX_DELAY, self._closing)
         self._learning = Upkeep("learning", self.training.step, self._head, _LEARNING_DELAY, self._closing)
@@ -88,7 +92,7 @@ class Parts:
         """Unlike `flush`, see only to the work that this process began."""
         self.worker.finish(deadline)
         for upkeep in (self._indexing, self._learning):
-            if upkeep.has_work:
+            if upkeep.is_owed:
                 upkeep.finish(deadline)
 
     def close(self, timeout: float) -> None:

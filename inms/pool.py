@@ -58,6 +58,7 @@ class SharedMemory:
             "embedder": chosen.embedder if embedder is None else embedder,
         }
         self._closed = False
+        self._inherited: list[Parts] = []
         self._opened = self._open()
 
     def agent(self, name: str, *, domain: str = "general") -> Agent:
@@ -150,7 +151,7 @@ class SharedMemory:
             with this_process().lock:
                 if self._opened.pid != os.getpid():
                     # The parent's parts are kept, unused: freeing them here would hang.
-                    self._inherited = (getattr(self, "_inherited", None), self._opened)
+                    self._inherited.append(self._opened)
                     self._opened = self._open()
         return self._opened
 

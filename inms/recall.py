@@ -7,24 +7,32 @@ from inms.space import Space
 from inms.storage.database import Database
 from inms.storage.search import Search
 from inms.storage.state import read_state
+from inms.traffic import Traffic
 from inms.training import Training
 
 
 class Recall:
-    def __init__(self, database: Database, space: Space, search: Search, training: Training) -> None:
+    def __init__(
+        self, database: Database, space: Space, search: Search, training: Training, traffic: Traffic
+    ) -> None:
         self._database = database
         self._space = space
         self._search = search
         self._training = training
+        self._traffic = traffic
 
     def __call__(self, prompt: str, scope: Scope, k: int) -> list[Hit]:
+        with self._traffic.reading():
+            return self._recall(prompt, scope, k)
+
+    def _recall(self, prompt: str, scope: Scope, k: int) -> list[Hit]:
         state = read_state(self._database)
         # An empty pool needs no embedder.
         if not (k and state.head and state.space and prompt.strip()):
             return []
         self._space.check(state.space)
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
-        vector = self._space.embedder.embed([prompt])[0]
+        vector = self._space.embedder.embed_query(prompt)
         nearest = self._search.nearest(state, vector, scope, self._training.candidates_for(k))
         try:
             best = self._training.rank(state, scope, prompt, vector, nearest, k)

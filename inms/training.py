@@ -23,6 +23,7 @@ from inms.storage.database import Database
 from inms.storage.learning_store import LearningStore
 from inms.storage.search import Search
 from inms.storage.state import State, read_state
+from inms.traffic import Traffic
 
 _CANDIDATES = 50
 _BATCH = 64
@@ -61,7 +62,13 @@ class Learned:
 
 class Training:
     def __init__(
-        self, database: Database, search: Search, settings: PoolSettings, llm: TextModel | None, clock: Clock
+        self,
+        database: Database,
+        search: Search,
+        settings: PoolSettings,
+        llm: TextModel | None,
+        clock: Clock,
+        traffic: Traffic,
     ) -> None:
         wants_llm = settings.learn and settings.labeller == "llm"
         if wants_llm and llm is None:
@@ -72,6 +79,7 @@ class Training:
         self._learns = settings.learn
         self._llm = llm if wants_llm else None
         self._clock = clock
+        self._traffic = traffic
         self._served = Learned(self.store, revision=-1)
         # For each domain: the seq that its index has reached, and the index.
         self._lexical: dict[str, tuple[int, Bm25Index]] = {}
@@ -120,6 +128,7 @@ class Training:
         seq = state.head if len(pairs) < _BATCH else pairs[-1].seq
         stop_at = time.monotonic() + _BATCH_SECONDS
         for pair in pairs:
+            self._traffic.give_way()
             self._learn_pair(learned, state, pair)
             if time.monotonic() > stop_at:
                 seq = pair.seq

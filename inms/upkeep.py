@@ -12,6 +12,9 @@ Step: TypeAlias = Callable[[float, int], bool]
 
 _LOCK_WAIT = 0.5
 _LONGEST_PAUSE = 60.0
+# A slow round, such as reopening a large index, is followed by a rest this many times as long.
+_REST = 5
+_LONGEST_REST = 10.0
 
 
 class Upkeep:
@@ -30,11 +33,12 @@ class Upkeep:
         self._thread: threading.Thread | None = None
 
     @property
-    def has_work(self) -> bool:
+    def is_owed(self) -> bool:
         return self._wakes > self._wakes_served
 
-    def wake(self) -> None:
-        self._wakes += 1
+    def wake(self, owed: bool = True) -> None:
+        """`owed`: this process made the change, and sees to it before it closes."""
+        self._wakes += owed
         if self._wanted.is_set():
             return
         self._wanted.set()
@@ -67,8 +71,9 @@ class Upkeep:
         pause = self._delay
         while self._wanted.wait() and not self._closing.wait(pause):
             self._wanted.clear()
+            started = time.monotonic()
             if self.finish(float("inf")):
-                pause = self._delay
+                pause = min(max(self._delay, _REST * (time.monotonic() - started)), _LONGEST_REST)
             else:
                 pause = min(2 * pause + 1, _LONGEST_PAUSE)
                 self._wanted.set()

@@ -1,5 +1,6 @@
 """Judges this process's pairs, now or in the background, and takes over those of workers that died."""
 
+import itertools
 import threading
 import time
 import uuid
@@ -17,7 +18,8 @@ from inms.settings import PoolSettings
 from inms.storage.claims import LEASE_SECONDS, Claims
 
 _BEAT_SECONDS = LEASE_SECONDS / 5
-_BATCH = 256
+_BATCH = 512
+_MOST_DOUBLINGS = 5
 # Lets the caller's answer out before judging competes with it, and lets a batch gather.
 _HEAD_START = 0.02
 _POLL_SECONDS = 0.05
@@ -54,6 +56,8 @@ class Worker:
         self._in_hand = 0
         # Ours in the ledger, but dropped when the ledger failed.
         self._stranded: set[str] = set()
+        # Rounds of judging in a row whose verdicts the ledger did not take.
+        self._setbacks = 0
         self._renewed_at: float | None = None
         self._threads: list[threading.Thread] = []
 
@@ -84,8 +88,9 @@ class Worker:
         """Wait for every pair that is now unjudged, whichever process holds it."""
         self._claims.hurry_retries()
         unjudged = self._claims.unjudged()
+        setbacks = self._setbacks
         while unjudged:
-            if time.monotonic() >= deadline or self._closing.is_set():
+            if time.monotonic() >= deadline or self._closing.is_set() or self._setbacks > setbacks:
                 return False
             self._adopt(max(Rigour))
             if self._in_hand:
@@ -148,11 +153,13 @@ class Worker:
             verdicts = self._admission.decide([pair for pair, _ in jobs])
         except Exception as error:  # noqa: BLE001 - the pairs are safe in the ledger
             failures.report("scoring", error)
+            self._setbacks += 1
             self._drop(jobs, describe(error))
         except BaseException:
             self._drop(jobs, "Judging was interrupted.")
             raise
         else:
+            self._setbacks = 0
             if any(verdict.status == "accepted" for verdict in verdicts):
                 self._on_accepted()
             self._tell(jobs, verdicts)
@@ -211,13 +218,15 @@ class Worker:
                     thread.start()
 
     def _keep_lease(self) -> None:
-        pause = 0.0
-        while not self._closing.wait(pause):
-            pause = _BEAT_SECONDS
+        for beat in itertools.count():
+            if self._closing.wait(_BEAT_SECONDS if beat else 0):
+                return
             try:
                 if self._in_hand:
                     self._renew()
-                self._adopt(self._admission.judge.rigour)
+                # Each retry costs judge calls, so they thin out while their verdicts cannot be stored.
+                if beat % 2 ** min(self._setbacks, _MOST_DOUBLINGS) == 0:
+                    self._adopt(self._admission.judge.rigour)
             except InmsError as error:
                 failures.report("lease", error)
 

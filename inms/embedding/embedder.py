@@ -3,8 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +24,12 @@ _CACHED_TEXTS = 2_048
 Encode: TypeAlias = Callable[[list[str]], Any]
 
 
+class _Model(NamedTuple):
+    documents: Encode
+    # The same vectors, for one text that someone is waiting on.
+    query: Encode
+
+
 def is_model_name(name: str) -> bool:
     """Whether an embedder can be loaded again from this name alone."""
     return not name.startswith(_OBJECT)
@@ -31,14 +38,14 @@ def is_model_name(name: str) -> bool:
 class TextEmbedder:
     def __init__(self, source: object) -> None:
         """`source` is a model's name, or a LangChain or LlamaIndex embedding object."""
-        self._encode: Encode | None = None
+        self._model: _Model | None = None
         if isinstance(source, str):
             self.name = source.removeprefix("sentence-transformers/")
             if self.name not in _ONNX_WEIGHTS and not find_spec("sentence_transformers"):
                 # Said now, though the import itself waits for the first use.
                 import_extra("sentence_transformers", "local")
         else:
-            self._encode = _encode_method(source)
+            self._model = _Model(*[_encode_method(source)] * 2)
             model = getattr(source, "model_name", None) or getattr(source, "model", None)
             self.name = _OBJECT + type(source).__name__ + (f"({model})" if isinstance(model, str) else "")
         self._loading = threading.Lock()
@@ -46,11 +53,18 @@ class TextEmbedder:
         self._cache: OrderedDict[str, Vectors] = OrderedDict()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
+        return self._embed(texts, urgent=False)
+
+    def embed_query(self, text: str) -> Vectors:
+        vector: Vectors = self._embed([text], urgent=True)[0]
+        return vector
+
+    def _embed(self, texts: Sequence[str], urgent: bool) -> Vectors:
         clipped = [text[:_MAX_CHARS] for text in texts]
         with self._caching:
             found = {text: self._cache[text] for text in clipped if text in self._cache}
         if missing := [text for text in dict.fromkeys(clipped) if text not in found]:
-            fresh = dict(zip(missing, self._compute(missing), strict=True))
+            fresh = dict(zip(missing, self._compute(missing, urgent), strict=True))
             found |= fresh
             with self._caching:
                 self._cache.update(fresh)
@@ -58,8 +72,9 @@ class TextEmbedder:
                     self._cache.popitem(last=False)
         return np.array([found[text] for text in clipped])
 
-    def _compute(self, texts: list[str]) -> Vectors:
-        encode = self._encode or self._load()
+    def _compute(self, texts: list[str], urgent: bool) -> Vectors:
+        model = self._model or self._load()
+        encode = model.query if urgent else model.documents
         try:
             vectors = np.asarray(encode(texts), np.float32)
         except Exception as error:
@@ -72,10 +87,10 @@ class TextEmbedder:
         unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return unit
 
-    def _load(self) -> Encode:
-        with self._loading, forking.postponed():
+    def _load(self) -> _Model:
+        with forking.postponed(), self._loading:
             try:
-                self._encode = self._encode or _load_by_name(self.name)
+                self._model = self._model or _load_by_name(self.name)
             except InmsError:
                 raise
             except Exception as error:
@@ -84,16 +99,17 @@ class TextEmbedder:
                     "and that huggingface.co can be reached, or copy the Hugging Face cache (HF_HOME) from "
                     f"a machine that has it, or pass an embedding object as embedder=. ({describe(error)})"
                 ) from error
-            return self._encode
+            return self._model
 
 
-def _load_by_name(name: str) -> Encode:
+def _load_by_name(name: str) -> _Model:
     if name in _ONNX_WEIGHTS:
         from inms.embedding.onnx import OnnxMiniLM
 
-        return OnnxMiniLM(_ONNX_WEIGHTS[name])
+        onnx = OnnxMiniLM(_ONNX_WEIGHTS[name])
+        return _Model(onnx.documents, onnx.query)
     model = import_extra("sentence_transformers", "local").SentenceTransformer(name)
-    return lambda texts: model.encode(texts, show_progress_bar=False)
+    return _Model(*[partial(model.encode, show_progress_bar=False)] * 2)
 
 
 def _encode_method(source: object) -> Encode:

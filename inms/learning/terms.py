@@ -22,7 +22,7 @@ _WORD_OR_SIGN = re.compile(rf"{_WORD.pattern}|\S")
 _CHUNK = re.compile(rf"[{_UNSPACED}]|[^\s,，。、！？；：{_UNSPACED}]+")
 _STEM_CHARS = 5
 _READ_CHARS = 1_000
-_CACHED_TEXTS = 8_192
+_CACHED_TEXTS = 20_000
 
 
 def clipped(text: str, limit: int = _READ_CHARS) -> str:

@@ -73,6 +73,10 @@ class Database(ABC):
     def insert(self, table: Table) -> Any:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
 
+    @abstractmethod
+    def among(self, column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
+        """IN over a list that is one parameter. SQLAlchemy's own IN rewrites the statement on every call."""
+
     def prepare(self) -> None:  # noqa: B027
         """Set up what cannot be set within a transaction."""
 

@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,9 +32,8 @@ class Partition(NamedTuple):
         return [*in_domain, pairs.c.tenant == self.tenant]
 
 
-class Near(NamedTuple):
-    similarity: float
-    id: str
+# A similarity, and the pair's id.
+Near: TypeAlias = tuple[float, str]
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,7 @@ class VectorTable:
             return []
         similarities = np.vecdot(self.vectors[:size], vector)
         best = np.argpartition(similarities, -limit)[-limit:] if size > limit else np.arange(size)
-        return [
-            Near(value, self.ids[row])
-            for value, row in zip(similarities[best].tolist(), best.tolist(), strict=True)
-        ]
+        return list(zip(similarities[best].tolist(), map(self.ids.__getitem__, best.tolist()), strict=True))
 
     def changed(self, rows: Sequence[AnyRow], head: int) -> "VectorTable":
         table = self._without({row.id for row in rows if row.status != "accepted"})

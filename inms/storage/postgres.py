@@ -8,7 +8,23 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import psycopg
-from sqlalchemy import Connection, Double, Table, cast, create_engine, event, extract, func, make_url, select
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Connection,
+    Double,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    create_engine,
+    event,
+    extract,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.exc import ArgumentError
 
@@ -96,3 +112,6 @@ class PostgresDatabase(Database):
 
     def insert(self, table: Table) -> Insert:
         return insert(table)
+
+    def among(self, column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
+        return column == any_(bindparam(parameter, type_=ARRAY(Text)))

@@ -1,5 +1,6 @@
 """The ledger's tables as they are now. Change them only together with a migration."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -121,5 +122,5 @@ def pack(vector: Vectors) -> bytes:
     return vector.astype("<f4", copy=False).tobytes()
 
 
-def unpack(blobs: list[bytes]) -> Vectors:
+def unpack(blobs: Sequence[bytes]) -> Vectors:
     return np.frombuffer(b"".join(blobs), "<f4").reshape(len(blobs), -1)

@@ -1,7 +1,9 @@
 """The nearest accepted pairs in a scope. Whatever proposes them, the ledger has the last word."""
 
+from operator import itemgetter
+
 import numpy as np
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from inms.records import COMMON, Candidate, Scope, Vectors
 from inms.storage.database import Database
@@ -10,9 +12,9 @@ from inms.storage.index import MOST_RESULTS, Index
 from inms.storage.schema import pairs, unpack
 from inms.storage.state import State
 
-_FETCH = select(*(pairs.c[name] for name in Candidate._fields[:-1]), pairs.c.status).where(
-    pairs.c.id.in_(bindparam("ids", expanding=True))
-)
+# A Candidate's fields, but for the last two, and then what `_fetch` needs to make those and check the row.
+_COLUMNS = [pairs.c[name] for name in (*Candidate._fields[:-2], "vector", "status")]
+_PARTITION = itemgetter(Candidate._fields.index("domain"), Candidate._fields.index("tenant"))
 
 
 class Search:
@@ -20,6 +22,7 @@ class Search:
         self._database = database
         self._index = index
         self._exact = ExactSearch(database, exact_rows)
+        self._by_ids = select(*_COLUMNS).where(database.among(pairs.c.id, "ids"))
 
     def nearest(
         self, state: State, vector: Vectors, scope: Scope, limit: int, before: int | None = None
@@ -38,7 +41,7 @@ class Search:
             if watermark < state.head:
                 for partition in large:
                     near += self._exact.scan(partition, vector, limit, watermark, before)
-        exact = self._fetch([found.id for found in sorted(near, reverse=True)[:limit]], vector, partitions)
+        exact = self._fetch([id for _, id in sorted(near, reverse=True)[:limit]], vector, partitions)
         # Of equals, the newest comes first.
         candidates = {candidate.id: candidate for candidate in indexed + exact}.values()
         return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
@@ -63,17 +66,17 @@ class Search:
         if not ids:
             return []
         with self._database.read() as connection:
-            fetched = connection.execute(_FETCH, {"ids": ids}).all()
+            fetched = connection.execute(self._by_ids, {"ids": ids}).all()
         wanted = set(partitions)
         rows = [
-            fields
-            for *fields, status in fetched
-            if status == "accepted" and ((fields[5], fields[6]) in wanted or (None, fields[6]) in wanted)
+            row
+            for row in map(tuple, fetched)
+            if row[-1] == "accepted" and ((place := _PARTITION(row)) in wanted or (None, place[1]) in wanted)
         ]
         if not rows:
             return []
-        vectors = unpack([row.pop() for row in rows])
-        similarities = np.vecdot(vectors, vector).tolist()
-        return [
-            Candidate._make((*row, *rest)) for row, *rest in zip(rows, vectors, similarities, strict=True)
-        ]
+        *columns, blobs, _ = zip(*rows, strict=True)
+        vectors = unpack(blobs)
+        return list(
+            map(Candidate._make, zip(*columns, vectors, np.vecdot(vectors, vector).tolist(), strict=True))
+        )

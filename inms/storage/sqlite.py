@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Table, create_engine, event, func
+from sqlalchemy import (
+    JSON,
+    URL,
+    ColumnElement,
+    Connection,
+    Table,
+    bindparam,
+    create_engine,
+    event,
+    func,
+    select,
+)
 from sqlalchemy.dialects.sqlite import Insert, insert
 
 from inms import forking
@@ -66,6 +77,9 @@ class SqliteDatabase(Database):
 
     def insert(self, table: Table) -> Insert:
         return insert(table)
+
+    def among(self, column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
+        return column.in_(select(func.json_each(bindparam(parameter, type_=JSON)).table_valued("value")))
 
     def damage(self) -> list[str]:
         with self.read() as connection:

@@ -1,5 +1,6 @@
 """The `inms` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -26,6 +27,9 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A poem must not end the command where the output's encoding lacks its characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InmsError as error:
