@@ -54,7 +54,7 @@ class Call:
         self.config = current_settings()
         self.handler: Link | None = None
         self.reply = Reply()
-        self.ended = False
+        self.ended: bool = False
         # Why no pair is to be stored, unless a model is called after all.
         self.doubt: str | None = None
         # For a person, in an agent's tool.

@@ -50,7 +50,8 @@ class INMSMemory(Memory):
 
     def __init__(self, *, pool: PoolOrPath = None, **arguments: Any) -> None:
         stock = {name: arguments.pop(name) for name in type(self).model_fields if name in arguments}
-        super().__init__(**{"token_limit": DEFAULT_TOKEN_LIMIT} | stock)
+        stock.setdefault("token_limit", DEFAULT_TOKEN_LIMIT)
+        super().__init__(**stock)
         self._link = open_link(pool, arguments)
         self._saved_pool = saving.pool_address(pool)
 
@@ -59,7 +60,7 @@ class INMSMemory(Memory):
         return "INMSMemory"
 
     @classmethod
-    def from_defaults(cls, *stock: Any, **arguments: Any) -> Self:  # type: ignore[override]
+    def from_defaults(cls, *stock: Any, **arguments: Any) -> Self:
         """Takes the arguments of `Memory.from_defaults`, with `pool` and the run settings."""
         signature = inspect.signature(Memory.from_defaults)
         named = {name: arguments.pop(name) for name in signature.parameters if name in arguments}
@@ -172,7 +173,8 @@ class INMSMemory(Memory):
                     "Memory blocks keep what they are told, so an INMSMemory uses them for its first tenant only. "
                     "Give each tenant a memory and blocks of its own."
                 )
-        return Memory.model_construct(**dict(self) | {"session_id": key, "memory_blocks": blocks})
+        fields: dict[str, Any] = {**dict(self), "session_id": key, "memory_blocks": blocks}
+        return Memory.model_construct(**fields)
 
     def _call_by_hand(self, conversation: Memory, history: list[ChatMessage], *, begin: bool) -> Call | None:
         """The run of the user's own loop. With `begin`, one for the question that ends the history."""

@@ -14,7 +14,7 @@ Piece = TypeVar("Piece")
 def followed(call: Call, stream: Iterator[Any] | AsyncIterator[Any]) -> Any:
     follower = _afollow(call, stream) if isinstance(stream, AsyncIterator) else _follow(call, stream)
     # A stream that is never started runs none of its code.
-    weakref.finalize(follower, call.skip, reasons.CANCELLED)
+    weakref.finalize(follower, call.skip, reasons.CANCELLED).atexit = False
     return follower
 
 

@@ -155,6 +155,8 @@ class RestoredAgent(Agent):
     async def start(self, message, config):
         agent = self.make(self.llm)
         before = Context(agent)
+        # Only a context that has been run can be saved.
+        await self.make(docs_model()).run("Hello.", ctx=before)
         await before.store.set("memory", self.memory(config))
         restored = Context.from_dict(agent, json.loads(json.dumps(before.to_dict())))
         running = agent.run(message, ctx=restored)

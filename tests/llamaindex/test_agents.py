@@ -1,5 +1,7 @@
+import asyncio
 import json
 import pickle
+import threading
 
 import pytest
 from llama_index.core import Settings
@@ -83,6 +85,15 @@ async def test_running_out_of_steps_stores_nothing(llm, pool):
     with pytest.raises(Exception, match="Max iterations"):
         await function_agent(llm).run(QUESTION, memory=INMSMemory(pool=pool), max_iterations=2)
     assert reasons_given(pool) == [reasons.FAILED]
+
+
+async def test_cancelling_the_task_that_awaits_an_agent_stores_nothing(llm, pool, script):
+    script.proceed = threading.Event()
+    memory = INMSMemory(pool=pool)
+    waiting = asyncio.ensure_future(function_agent(llm).run(QUESTION, memory=memory))
+    assert await asyncio.to_thread(script.started.wait, 30)
+    waiting.cancel()
+    assert (await asyncio.wrap_future(memory.last_run.verdict)).reason == reasons.CANCELLED
 
 
 async def test_state_and_memories_reach_neither_the_pair_nor_structured_output(llm, pool, taught, script):
@@ -205,7 +216,7 @@ async def test_a_restored_context_keeps_its_pool_tenant_and_history(given_as, ll
         memory = INMSMemory(pool=pool, agent="guide", tenant=7 if given_as == "argument" else None)
         await agent.run(QUESTION, ctx=context, memory=memory)
 
-    await agent.run("How is rye bread baked at home?", ctx=through_json(agent, through_json(agent, context)))
+    await agent.run("How is rye bread baked at home?", ctx=through_json(agent, context))
     assert script.calls[-1][1] == ("user", QUESTION)
     assert [(record.author, record.tenant) for record in records(pool)] == [("guide", "7")] * 2
 
@@ -230,7 +241,7 @@ async def test_a_restored_memory_whose_pool_is_closed_shares_nothing(llm, pool, 
 async def test_a_memory_that_cannot_come_back_whole_is_left_out_like_the_stock_one(stock, llm, pool):
     agent = function_agent(llm)
     context = Context(agent)
-    await context.store.set("memory", INMSMemory.from_defaults(pool=pool, **stock))
+    await agent.run(QUESTION, ctx=context, memory=INMSMemory.from_defaults(pool=pool, **stock))
     with pytest.warns(Warning, match="unserializable key: memory"):
         restored = through_json(agent, context)
     assert await restored.store.get("memory", None) is None

@@ -1,5 +1,6 @@
 import gc
 import threading
+import weakref
 
 import pytest
 from llama_index.core import Document, MockEmbedding, Settings, VectorStoreIndex
@@ -9,6 +10,7 @@ from llama_index.core.memory import Memory
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.response_synthesizers import CompactAndRefine
 from llama_index.core.tools import QueryEngineTool
+from llama_index.core.workflow import StartEvent, StopEvent, Workflow, step
 
 from inms import SettingsError
 from inms.plugin import reasons
@@ -41,6 +43,27 @@ async def test_it_sees_an_agent_whose_model_was_made_before_it(llm, pool, handle
     assert handler not in llm.callback_manager.handlers
     await rows.function_agent(llm).run(QUESTION)
     assert pairs(pool) == [(QUESTION, script.answer)]
+
+
+async def test_each_engine_in_the_users_own_workflow_stores_its_pair(llm, pool, handler):
+    class TwoQuestions(Workflow):
+        @step
+        async def ask(self, ev: StartEvent) -> StopEvent:
+            await rows.function_agent(llm).run(QUESTION)
+            return StopEvent(await rows.query_engine(llm).aquery(TAUGHT[0]))
+
+    await TwoQuestions().run()
+    assert {prompt for prompt, _ in pairs(pool)} == {QUESTION, TAUGHT[0]}
+
+
+async def test_no_engine_is_held_after_its_call(llm, pool, handler):
+    engine = rows.simple(llm, INMSMemory(pool=pool))
+    engine.chat(QUESTION)
+    "".join(engine.stream_chat(TAUGHT[0]).response_gen)
+    held = weakref.ref(engine)
+    del engine
+    gc.collect()
+    assert held() is None
 
 
 def test_once_removed_it_sees_nothing(llm, pool, handler):
