@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Long enough for a usual judge to finish a script's last pair. What is left is picked up later.
 _EXIT_SECONDS = 3.0
+# A pair that is not yet on disk would be lost, so it gets longer.
+_CAPTURE_SECONDS = 20.0
 
 
 @dataclass
@@ -55,7 +57,7 @@ def _wind_down_at_exit() -> None:
 
 def _finish_work() -> None:
     """The pools stay open: the program's other threads may still be running."""
-    this_process().captures.drain(_EXIT_SECONDS)
+    this_process().captures.drain(_CAPTURE_SECONDS)
     deadline = time.monotonic() + _EXIT_SECONDS
     for pool in open_pools():
         pool._opened.finish(deadline)

@@ -121,6 +121,7 @@ class Link:
         raise InmsError(
             f"The pool did not answer in {seconds:g} s. It may be loading a model; "
             "if this goes on, check its storage or raise timeout=."
+            + ("" if stage == "recall" else " The run is still stored if the pool answers.")
         )
 
 

@@ -20,13 +20,16 @@ def process_pool(
     path: str | os.PathLike[str] | None, llm: object = None, embedder: object = None
 ) -> SharedMemory:
     """`llm` and `embedder` are the framework's global ones. A pool that has its own keeps them."""
+    if os.environ.get("INMS_JUDGE"):
+        # It speaks of the judge, where the framework's model is only the user's model in general.
+        llm = None
     named = path or os.environ.get("INMS_PATH")
     place = (named and Path(named).expanduser().absolute(), os.environ.get("INMS_LEDGER_URL"))
     with this_process().lock:
         pool = _pools.get(place)
         if pool is None or pool._closed:
             pool = _pools[place] = _open(path, llm, embedder)
-        elif llm is not None and pool._models["llm"] is None and pool._models["judge"] is None:
+        elif llm is not None and pool._models["llm"] is None:
             # The other framework opened it first, with no model to offer.
             pool._parts.use_judge(llm)
             pool._models["llm"] = llm

@@ -11,6 +11,7 @@ from inms.follow_ups import borrows_from_earlier_turns, leans_on_earlier_turns
 from inms.injection import fit, without_injection
 from inms.plugin import Link, reasons
 from inms.records import as_datetime
+from inms.testing import FastEmbedder, ScriptedJudge
 
 QUESTION = "What should I see in Rome?"
 
@@ -147,3 +148,11 @@ def test_an_answer_that_uses_what_the_user_said_earlier_depends_on_it():
     earlier, question = ["I fly to Morocco in May."], "What should a traveller pack for a week?"
     assert borrows_from_earlier_turns(question, "For Morocco, pack linen.", earlier)
     assert not borrows_from_earlier_turns(question, "Seven shirts and a coat.", earlier)
+
+
+@pytest.mark.parametrize(("variable", "score"), [("", 80), ("none", None)])
+def test_a_frameworks_model_judges_the_process_pool_unless_a_judge_is_named(monkeypatch, variable, score):
+    monkeypatch.setenv("INMS_JUDGE", variable)
+    pool = Link(framework_models=lambda: (None, FastEmbedder())).pool()
+    assert Link(framework_models=lambda: (ScriptedJudge(80), None)).pool() is pool
+    assert pool.agent("alice").remember(QUESTION, "The Forum.").score == score
