@@ -5,8 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -17,49 +15,25 @@ from inms import InputError, ModelError, SharedMemory
 from inms.testing import ScriptedJudge
 from inms_apps.cli.demo import Domain, demo
 from inms_apps.demo.samples import DOMAINS, FRAMEWORKS, read_sample
+from tests.evaluation.chat_server import chat_server
 
 pytestmark = pytest.mark.real_models
 
 PLANS = read_sample("plans")
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send(200, {"data": [{"id": "scripted"}]})
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        text = self.server.answer([message["content"] for message in request["messages"]])
-        if text is None:
-            return self.send(400, {"error": {"message": "out of quota"}})
-        choice = {
-            "message": {"role": "assistant", "content": text},
-            "finish_reason": self.server.finish_reason,
-        }
-        return self.send(200, {"model": "scripted", "choices": [choice]})
-
-    def send(self, status, body):
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def server():
     """`answer` gets the texts of a request's messages. By default it keeps to the question, which passes the gate."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.requests = []
-        server.finish_reason = "stop"
+
+    def script(request):
+        text = server.answer([message["content"] for message in request["messages"]])
+        return text and (text, server.finish_reason)
+
+    with chat_server() as server:
+        server.models, server.script, server.finish_reason = ["scripted"], script, "stop"
         server.answer = lambda texts: f"After {len(texts) // 2 - 1} examples: {texts[-1]}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def invoke(*arguments):
@@ -170,7 +144,7 @@ def test_a_pool_in_service_is_left_alone(server, tmp_path, monkeypatch):
 
 def test_a_model_that_stops_answering_is_named_as_the_cause(run, server):
     server.answer = lambda texts: "Fine." if len(texts) <= 2 else None
-    with pytest.raises(ModelError, match=r"travel agent got no answer.*out of quota"):
+    with pytest.raises(ModelError, match=r"travel agent got no answer.*Out of credit"):
         run()
 
 
