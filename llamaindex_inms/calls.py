@@ -17,7 +17,7 @@ from llama_index.core.chat_engine import (
 )
 
 from inms import Hit, SettingsError
-from inms.plugin import Injection, Link, Run, reasons, report
+from inms.plugin import Injection, Link, Run, reasons, report, warn_once
 from llamaindex_inms.linking import tagged_settings
 from llamaindex_inms.messages import Question, for_template, is_answer, last_question
 from llamaindex_inms.replies import Reply
@@ -66,6 +66,7 @@ class Call:
         self.streamed: list[str] = []
         # For the condense engines, whose history goes to the model that rewrites the question.
         self.held_back: dict[Link, Injection] = {}
+        self.held_back_shown = False
         self._runs: dict[Link, Run] = {}
         self._used: list[Hit] = []
 
@@ -150,6 +151,13 @@ class Call:
         self.ended = True
         answer = _THINKING.sub("", answer)
         reason = reason or self._reason_to_skip(answer)
+        if not reason and any(self.held_back.values()) and not self.held_back_shown:
+            warn_once(
+                f"{type(self.engine).__name__} answered without its shared memories: its query engine has no "
+                "response synthesizer to give them to. Use an INMSRetriever in that query engine."
+            )
+            for run in self._runs.values():
+                run.memories = []
         # In strict mode one run's error must not leave the others open.
         with ExitStack() as endings:
             for run in self._runs_to_end():

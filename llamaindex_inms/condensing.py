@@ -19,6 +19,7 @@ def show_held_back(
     call: Call, synthesizer: BaseSynthesizer, nodes: list[NodeWithScore]
 ) -> Callable[[object], None] | None:
     """Returns what is to be done with the synthesizer's response, if anything."""
+    call.held_back_shown = True
     if isinstance(call.engine, CondensePlusContextChatEngine):
         # Its synthesizer is made for this one call, and ends each prompt with the question.
         if call is current_call.get():

@@ -8,6 +8,7 @@ import pytest
 from llama_index.core.base.llms.types import CachePoint, ChatMessage, ChatResponse, TextBlock, ThinkingBlock
 from llama_index.core.chat_engine import CondenseQuestionChatEngine, ContextChatEngine, SimpleChatEngine
 from llama_index.core.memory import Memory, StaticMemoryBlock
+from llama_index.core.query_engine import CustomQueryEngine
 
 from inms import InmsError, default_pool
 from inms.plugin import reasons
@@ -98,6 +99,16 @@ def test_a_condense_engine_shows_memories_to_the_model_that_answers(make, is_cha
     assert [node.text for node in response.source_nodes] == ["Ferries leave every hour."]
     engine.chat("What should a visitor eat on a weekend in Bergen?")
     assert [sent(script, call).count(TAUGHT[1]) for call in range(3)] == [1, 0, 1]
+
+
+def test_a_query_engine_that_cannot_be_shown_memories_is_named_in_a_warning(llm, pool, taught, caplog):
+    class Direct(CustomQueryEngine):
+        def custom_query(self, query_str):
+            return llm.complete(query_str).text
+
+    CondenseQuestionChatEngine.from_defaults(Direct(), llm=llm, memory=INMSMemory(pool=pool)).chat(QUESTION)
+    assert "CondenseQuestionChatEngine answered without its shared memories" in caplog.text
+    assert [record.sources for record in records(pool)] == [()]
 
 
 def test_a_history_passed_with_the_call_marks_a_follow_up(llm, pool):
