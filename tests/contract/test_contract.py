@@ -199,6 +199,7 @@ def test_the_chain_answers_when_the_store_is_down(row, mode, build, pool, script
     (tmp_path / "file").touch()
     before = sum(pool.stats().failures.values())
     assert script.answer in ask(build(tmp_path / "file" / "pool"), QUESTION, mode)
+    assert judged(pool)
     assert sum(pool.stats().failures.values()) > before
 
 
