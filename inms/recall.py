@@ -33,7 +33,7 @@ class Recall:
         self._space.check(state.space)
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
         vector = self._space.embedder.embed_query(prompt)
-        nearest = self._search.nearest(state, vector, scope, self._training.candidates_for(k))
+        nearest = self._search.nearest(state, vector, scope, self._training.candidates_for(k), prompt=prompt)
         try:
             best = self._training.rank(state, scope, prompt, vector, nearest, k)
         except Exception as error:  # noqa: BLE001 - the nearest are still worth having

@@ -1,7 +1,5 @@
 """The ledger's writes for a pair: stored as pending, settled by a verdict, forgotten."""
 
-import hashlib
-import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 from inms.errors import EmbedderMismatchError, InputError
 from inms.records import COMMON, Pair, RunNote, Vectors, Verdict
 from inms.storage.database import Database
+from inms.storage.fingerprints import fingerprint
 from inms.storage.schema import AnyRow, pack, pairs, runs, staged_vectors
 from inms.storage.state import advance
 
@@ -56,7 +55,7 @@ class Intake:
         rows: list[dict[str, Any]] = [
             vars(pair)
             | {
-                "fingerprint": _fingerprint(pair),
+                "fingerprint": fingerprint(pair.prompt, pair.answer),
                 "status": "pending",
                 "owner": claim.owner,
                 "rigour": claim.rigour,
@@ -131,14 +130,6 @@ class Intake:
             if not connection.execute(_UPDATE_ONE, change).rowcount:
                 raise InputError(f"The pool has no memory {pair_id!r}. Pass the id of a hit or a verdict.")
             connection.execute(delete(staged_vectors).where(staged_vectors.c.pair_id == pair_id))
-
-
-def _fingerprint(pair: Pair) -> str:
-    # Case counts in an answer: `ls -r` is not `ls -R`.
-    parts = (
-        " ".join(unicodedata.normalize("NFC", text).split()) for text in (pair.prompt.casefold(), pair.answer)
-    )
-    return hashlib.blake2b("\n".join(parts).encode(), digest_size=16).hexdigest()
 
 
 def _meet_again(connection: Connection, offered: dict[str, Any], claim: Claim) -> str | Verdict:

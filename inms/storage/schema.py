@@ -70,7 +70,7 @@ pairs = Table(
     Column("gate", Text),
     Column("reason", Text, nullable=False, server_default=""),
     Column("ranges", JSON),
-    Index("inms_pairs_once", "domain", "tenant", "fingerprint", unique=True),
+    Index("inms_pairs_once", "fingerprint", "tenant", "domain", unique=True),
     Index("inms_pairs_by_seq", "seq", unique=True),
     Index("inms_pairs_by_partition", "domain", "tenant", "seq"),
     Index("inms_pairs_by_status", "status", "created_at", "id"),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from chromadb.config import System
 
 # With a sync threshold under the batch size, little is left for the next opening to replay.
-# With Chroma's usual 16 neighbours, one question in a thousand can miss its own pair.
+# With Chroma's usual 16 neighbours, more pairs end up with no link to them.
 CONFIGURATION: CreateCollectionConfiguration = {
     "hnsw": {"space": "cosine", "sync_threshold": 100, "max_neighbors": 32}
 }

@@ -30,8 +30,13 @@ def assert_all_findable(pool, place, names):
     assert [name for name in names[:: len(names) // 20 + 1] if not found(pool, name)] == []
     assert pool.flush()
     assert maintenance.doctor(repair=False, **place).index_faults == []
-    # Chroma's search is approximate, so a rare miss gets a wider one.
-    assert [name for name in names if not (found(pool, name) or found(pool, name, k=100))] == []
+    assert [name for name in names if not found(pool, name)] == []
+    # A pair's very prompt is looked up in the ledger, so it takes other words to try Chroma's search.
+    reader, some = pool.agent("reader"), [pair(name) for name in names[:: len(names) // 50 + 1]]
+    missed = [
+        answer for prompt, answer in some if answer not in [hit.answer for hit in reader.recall(f"{prompt}!")]
+    ]
+    assert len(missed) <= len(some) // 10
 
 
 def plain_client(place):

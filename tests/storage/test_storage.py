@@ -16,7 +16,15 @@ from inms.storage import copying
 from inms.storage.exact import ExactSearch
 from inms.storage.migrations import VERSION_TABLE
 from inms.testing import FastEmbedder, ScriptedJudge
-from tests.storage.pairs import collection_name, fill, found, only_in_a_folder, pair, plain_client
+from tests.storage.pairs import (
+    assert_all_findable,
+    collection_name,
+    fill,
+    found,
+    only_in_a_folder,
+    pair,
+    plain_client,
+)
 
 
 def test_a_write_is_visible_to_a_pool_that_was_already_open(open_pool):
@@ -60,12 +68,12 @@ def test_any_chroma_client_can_read_the_collection(open_pool, place):
     assert (metadata["author"], metadata["domain"], metadata["model"]) == ("loader", "general", "some-model")
 
 
-def test_a_caught_up_index_answers_without_a_scan_of_the_ledger(pool, monkeypatch):
+def test_a_caught_up_index_answers_without_a_scan_of_the_ledger(pool, place, monkeypatch):
     fill(pool, range(700))
     found(pool, 0)
     assert pool.flush()
     monkeypatch.setattr(ExactSearch, "scan", None)
-    assert all(found(pool, name) for name in range(0, 700, 50))
+    assert_all_findable(pool, place, range(0, 700, 10))
 
 
 def test_a_small_tenant_is_found_in_the_index_behind_many_nearer_strangers(pool):

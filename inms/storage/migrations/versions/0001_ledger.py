@@ -46,7 +46,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text, nullable=False, server_default=""),
         sa.Column("ranges", sa.JSON),
     )
-    op.create_index("inms_pairs_once", "inms_pairs", ["domain", "tenant", "fingerprint"], unique=True)
+    op.create_index("inms_pairs_once", "inms_pairs", ["fingerprint", "tenant", "domain"], unique=True)
     op.create_index("inms_pairs_by_seq", "inms_pairs", ["seq"], unique=True)
     op.create_index("inms_pairs_by_partition", "inms_pairs", ["domain", "tenant", "seq"])
     op.create_index("inms_pairs_by_status", "inms_pairs", ["status", "created_at", "id"])

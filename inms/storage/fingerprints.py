@@ -1,0 +1,22 @@
+"""A pair's fingerprint: a hash of its prompt, then one of its answer. Spacing does not count."""
+
+import hashlib
+import unicodedata
+
+_HASH_CHARS = 24
+
+
+def fingerprint(prompt: str, answer: str) -> str:
+    # Case counts in an answer: `ls -r` is not `ls -R`.
+    return _hash(prompt.casefold()) + _hash(answer)
+
+
+def fingerprints_of(prompt: str) -> tuple[str, str]:
+    """The least and the greatest that a pair with this prompt can have."""
+    start = _hash(prompt.casefold())
+    return start + "0" * _HASH_CHARS, start + "f" * _HASH_CHARS
+
+
+def _hash(text: str) -> str:
+    spaced_alike = " ".join(unicodedata.normalize("NFC", text).split())
+    return hashlib.blake2b(spaced_alike.encode(), digest_size=_HASH_CHARS // 2).hexdigest()
