@@ -22,7 +22,7 @@ class INMSCallbackHandler(BaseCallbackHandler):
         pool: A `SharedMemory` or a folder. By default, the process's pool.
         input_key: The input that is the question, or a function of the input that gives it.
         output_key: The same for the answer.
-        settings: `agent`, `domain` and the others in docs/langchain.md.
+        settings: `agent`, `domain` and the others in docs/settings.md.
     """
 
     # It only marks the runs to follow, which never blocks and needs the caller's stack.

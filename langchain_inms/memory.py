@@ -62,7 +62,7 @@ class INMSMemory(BaseMemory):
         return_messages: Whether the slot takes messages or text. By default, whichever the prompt wants.
         chat_memory: Where the history is kept. A tenant or agent named in a call's config gets one of its own.
         keep_history: False when each question stands alone, or when another memory keeps the history.
-        settings: `agent`, `domain` and the others in docs/langchain.md.
+        settings: `agent`, `domain` and the others in docs/settings.md.
     """
 
     model_config = ConfigDict(extra="forbid")

@@ -26,7 +26,7 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
 
     Args:
         pool: A `SharedMemory` or a folder. By default, the process's pool.
-        settings: `agent`, `domain` and the others in docs/langchain.md.
+        settings: `agent`, `domain` and the others in docs/settings.md.
     """
 
     def __init__(self, *, pool: PoolOrPath = None, **settings: Any) -> None:

@@ -20,7 +20,7 @@ class INMSRetriever(BaseRetriever):
 
     Args:
         pool: A `SharedMemory` or a folder. By default, the process's pool.
-        settings: `k`, `domain` and the others in docs/langchain.md. `invoke(query, k=...)` overrides `k`.
+        settings: `k`, `domain` and the others in docs/settings.md. `invoke(query, k=...)` overrides `k`.
     """
 
     _link: Link = PrivateAttr()

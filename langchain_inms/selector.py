@@ -26,7 +26,7 @@ class INMSExampleSelector(BaseExampleSelector):
     Args:
         pool: A `SharedMemory` or a folder. By default, the process's pool.
         input_key: The template's variable that is the question, or a function of the variables that gives it.
-        settings: `k`, `domain` and the others in docs/langchain.md.
+        settings: `k`, `domain` and the others in docs/settings.md.
     """
 
     def __init__(self, *, pool: PoolOrPath = None, input_key: Key = None, **settings: Any) -> None:
