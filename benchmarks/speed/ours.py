@@ -1,0 +1,158 @@
+"""INMS, through its public API, but for the capture, which is timed where the plugins call it."""
+
+import shutil
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+from workload import ADDS, BETWEEN_ADDS, LARGE, SMALL, TIMED_LOAD, Row, median_ms, questions, rows, seconds
+
+from inms import SharedMemory
+from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms.plugin import Link
+
+FIRST_RECALL = """
+import sys
+from inms import SharedMemory
+assert SharedMemory(sys.argv[1]).agent("reader").recall("Where is my card?", tenant="large")
+"""
+
+
+def load(pool: SharedMemory, some: list[Row], tenants: bool) -> None:
+    for tenant in {row.tenant for row in some} if tenants else [None]:
+        pairs = [row[:2] for row in some if tenant in (None, row.tenant)]
+        pool.agent("loader").remember_many(pairs, tenant=tenant)
+
+
+def fill(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
+    """Leaves a pool of each size, with tenants and (up to the timed size) without."""
+    figures = {}
+    everything = rows(data, "stream", sizes[-1])
+    for size in [size for size in sizes if size <= TIMED_LOAD]:
+        some = everything[:size]
+        with SharedMemory(work / f"ours-{size}", judge="none") as pool:
+            pool.agent("warm", domain="warm").remember("Is the model loaded?", "It is now.")
+            pool.flush()
+            figures[f"load {size}"] = seconds(lambda pool=pool, some=some: load(pool, some, tenants=True))
+            figures[f"load, indexed and learned {size}"] = figures[f"load {size}"] + seconds(pool.flush)
+        with SharedMemory(work / f"ours-common-{size}", judge="none") as pool:
+            load(pool, some, tenants=False)
+            pool.flush()
+    for smaller, size in pairwise(sizes):
+        if size > TIMED_LOAD:
+            shutil.copytree(work / f"ours-{smaller}", work / f"ours-{size}")
+            # Learning from the rest is left to run in the background of the later measurements.
+            with SharedMemory(work / f"ours-{size}", judge="none", learn=False) as pool:
+                load(pool, everything[smaller:size], tenants=True)
+                pool.flush()
+    export_vectors(work, sizes[-1], everything)
+    return figures
+
+
+def export_vectors(work: Path, size: int, everything: list[Row]) -> None:
+    """For exact search, and to fill the peers' largest store without embedding everything again."""
+    import chromadb
+
+    [database] = (work / f"ours-{size}").rglob("chroma.sqlite3")
+    by_prompt = {}
+    with chromadb.PersistentClient(shutil.copytree(database.parent, work / "exported")) as client:
+        for start in range(0, size + 1, 10_000):
+            got = client.get_collection("inms").get(
+                offset=start, limit=10_000, include=["documents", "embeddings"]
+            )
+            by_prompt |= zip(got["documents"], got["embeddings"], strict=True)
+    vectors = [by_prompt[f"{row.prompt}\n\n{row.answer}"] for row in everything]
+    np.save(work / "vectors.npy", np.array(vectors, np.float32))
+
+
+def recall_ms(path: Path, asked: list[str], tenant: str | None) -> float:
+    # A new pool each time, so that no question's vector is cached.
+    with SharedMemory(path) as pool:
+        agent = pool.agent("reader")
+        open_index(pool, tenant)
+        assert pool.learning.status().serving == "learned"
+        return median_ms(lambda question: agent.recall(question, tenant=tenant), asked)
+
+
+def open_index(pool: SharedMemory, tenant: str | None) -> None:
+    """A pool opens Chroma in the background after its first read; `flush` would also wait for learning."""
+    pool.agent("reader").recall("Is the index open?", tenant=tenant)
+    pool._parts.index.catch_up()
+
+
+def agreement(data: Path, work: Path, size: int, tenant: str) -> float:
+    """The share of the frozen top 3 that exact search puts there too."""
+    asked = questions(data)
+    own = [row.tenant == tenant for row in rows(data, "stream", size)]
+    thirds = np.sort(TextEmbedder(DEFAULT).embed(asked) @ np.load(work / "vectors.npy")[:size][own].T)[:, -3]
+    with SharedMemory(work / f"ours-{size}", learn=False) as pool:
+        open_index(pool, tenant)
+        found = [pool.agent("reader").recall(question, tenant=tenant) for question in asked]
+    agreeing = sum(
+        hit.similarity >= third - 1e-5 for hits, third in zip(found, thirds, strict=True) for hit in hits
+    )
+    return 100 * agreeing / (3 * len(asked))
+
+
+def measure(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
+    figures, asked = {}, questions(data)
+    for size in sizes:
+        if size <= TIMED_LOAD:
+            figures[f"recall {size} unscoped"] = recall_ms(work / f"ours-common-{size}", asked, None)
+        for tenant in (LARGE, SMALL):
+            figures[f"recall {size} {tenant}"] = recall_ms(work / f"ours-{size}", asked, tenant)
+            figures[f"agreement {size} {tenant}"] = agreement(data, work, size, tenant)
+        with (
+            TemporaryDirectory(dir=work) as copy,
+            SharedMemory(shutil.copytree(work / f"ours-{size}", f"{copy}/pool"), judge="none") as pool,
+        ):
+            link = Link(pool, tenant=LARGE, strict=True)
+            open_index(pool, LARGE)
+            new = rows(data, "test", ADDS, seed=1)
+            figures[f"add {size}"] = median_ms(
+                lambda row, link=link: link.start(row.prompt).finish(row.answer), new, BETWEEN_ADDS
+            )
+            pool.close(0)
+    return figures
+
+
+def endurance(data: Path, work: Path, sizes: list[int], calls: int = 50_000) -> dict[str, float]:
+    """Resident memory over calls of which one in 25 is a write, while learning works off its backlog."""
+    figures = {}
+    traffic = rows(data, "test", calls, seed=2)
+    with SharedMemory(work / f"ours-{sizes[-1]}", judge="none") as pool:
+        agent = pool.agent("busy")
+        open_index(pool, LARGE)
+
+        def call(number: int) -> None:
+            prompt, answer, tenant = traffic[number]
+            agent.recall(prompt, tenant=tenant) if number % 25 else agent.submit(
+                prompt, answer, tenant=tenant
+            )
+
+        figures["recall, busy"] = median_ms(call, range(500))
+        for number in range(500, calls):
+            call(number)
+            if number + 1 in (calls // 10, calls // 2, calls):
+                figures[f"MB after {number + 1} calls"] = psutil.Process().memory_info().rss / 1e6
+        pool.close(0)
+    return figures
+
+
+def int8(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
+    """Frozen precision at 3 on Banking77, and the time of a recall, with each of the two ONNX models."""
+    from inms_apps.datasets import read_examples
+
+    figures = {}
+    stream, test = (read_examples(data / "banking77" / f"{split}.jsonl") for split in ("stream", "test"))
+    for name in (DEFAULT, f"{DEFAULT}-int8"):
+        with SharedMemory(work / name, embedder=name, judge="none", learn=False) as pool:
+            agent = pool.agent("agent")
+            agent.remember_many(example[:2] for example in stream)
+            pool.flush()
+            figures[f"recall {name}"] = median_ms(agent.recall, [example[0] for example in test[:400]])
+            right = sum(hit.answer == example[1] for example in test for hit in agent.recall(example[0]))
+            figures[f"precision {name}"] = 100 * right / (3 * len(test))
+    return figures

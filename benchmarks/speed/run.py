@@ -1,0 +1,101 @@
+"""INMS beside langchain-chroma, LlamaIndex's VectorMemoryBlock and mem0, on one model and one set of pairs.
+
+    pip install ".[benchmarks]"
+    python benchmarks/speed/run.py DATA [--sizes 1000 10000 100000]
+
+DATA holds banking77/ and nl2bash/, each with stream.jsonl and test.jsonl. Run it on an idle machine.
+"""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from workload import TIMED_LOAD, seconds
+
+STAGES = [
+    "ours.fill",
+    "peers.fill",
+    "ours.measure",
+    "peers.measure",
+    "run.first_recall",
+    "ours.int8",
+    "ours.endurance",
+]
+
+
+def first_recall(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
+    """Seconds from starting a new process until it has recalled and ended."""
+    import ours
+    import peers
+
+    figures = {}
+    for size in [size for size in sizes if size >= min(TIMED_LOAD, sizes[-1])]:
+        for name, script in (("ours", ours.FIRST_RECALL), ("peer", peers.FIRST_RECALL)):
+            command = [sys.executable, "-c", script, work / f"{name}-{size}"]
+            runs = [
+                seconds(lambda c=command: subprocess.run(c, check=True, capture_output=True))
+                for _ in range(3)
+            ]
+            figures[f"{name} {size}"] = median(runs)
+    return figures
+
+
+def run_stage(stage: str, *arguments: object) -> dict[str, float]:
+    module, function = stage.split(".")
+    return getattr(importlib.import_module(module), function)(*arguments)
+
+
+def ratios(figures: dict[str, dict[str, float]]) -> dict[str, float]:
+    """The peer's time over ours: above 1, we are faster."""
+    ours = figures.get("ours.measure", {}) | figures.get("ours.fill", {})
+    theirs = figures.get("peers.measure", {}) | figures.get("peers.fill", {})
+    starts = figures.get("run.first_recall", {})
+    return {
+        name: took / ours[own] for name, took in theirs.items() if (own := name.split(": ")[-1]) in ours
+    } | {
+        f"first recall {name[5:]}": took / starts[f"ours {name[5:]}"]
+        for name, took in starts.items()
+        if "peer" in name
+    }
+
+
+def show(title: str, figures: dict[str, float]) -> None:
+    print(title, *(f"  {name:<48}{value:10.2f}" for name, value in figures.items()), sep="\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 10_000, 100_000])
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument(
+        "--keep", type=Path, help="a folder in which to keep the pools, to repeat later stages"
+    )
+    options = parser.parse_args()
+    for variable in [name for name in os.environ if name.startswith("INMS_")]:
+        del os.environ[variable]
+    print(
+        "Recalls and adds are median ms; loads and first recalls are seconds; agreement and precision are %."
+    )
+    figures = {}
+    with TemporaryDirectory() as scratch:
+        for stage in options.stages:
+            # A process each, so that one system's threads and memory are not charged to another.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                arguments = (options.data, options.keep or Path(scratch), sorted(options.sizes))
+                figures[stage] = process.submit(run_stage, stage, *arguments).result()
+            show(stage, figures[stage])
+    show("The peer's time over ours", ratios(figures))
+
+
+if __name__ == "__main__":
+    main()
