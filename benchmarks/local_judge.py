@@ -44,7 +44,7 @@ def main(folder: Path) -> None:
     domain = read_domain(folder)
     tests = list(domain.tests.values())
     # Answers are swapped within each group of a row.
-    rows = {
+    rows: dict[str, Sequence[Sequence[Example]]] = {
         "seed and stream": [[*domain.seed, *domain.stream]],
         "test, swapped across files": [[example for test in tests for example in test]],
         "test, swapped within a file": tests,

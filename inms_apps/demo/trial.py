@@ -10,7 +10,6 @@ from inms.embedding.embedder import DEFAULT, TextEmbedder
 from inms_apps.datasets import Domain, Example
 from inms_apps.demo.samples import Profile, Question
 from inms_apps.demo.team import MEMORIES, Offer, Team
-from inms_apps.evaluation.baselines import at_random
 from inms_apps.evaluation.overlap import token_f1, tokenize
 from inms_apps.models import Reply
 
@@ -63,10 +62,11 @@ def set_exam(domain: Domain, known_prompts: Iterable[str], count: int) -> Exam:
 
 def sit(team: Team, exam: Exam) -> Results:
     """Nothing is captured, so every question meets the same pool."""
-    pooled = [Example(record.prompt, record.answer) for record in team.pool.records(domain=team.domain)]
-    draw = at_random(sorted(pooled))
+    pooled = sorted(Example(record.prompt, record.answer) for record in team.pool.records(domain=team.domain))
     shared = [team.ask(question, capture=False) for question in exam.questions]
-    with_random = team.ask_without_pool(exam.questions, lambda question: draw(question, MEMORIES))
+    with_random = team.ask_without_pool(
+        exam.questions, lambda question: Random(question).sample(pooled, min(MEMORIES, len(pooled)))
+    )
     alone = team.ask_without_pool(exam.questions)
     answers = {
         NO_MEMORY: [reply.text for reply in alone],
