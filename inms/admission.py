@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from inms import failures
 from inms.errors import EmbedderMismatchError, describe
+from inms.learning.terms import answer_terms, overlaps
 from inms.limits import without_unstorable
 from inms.records import COMMON, Assessment, Pair, RunNote, Vectors, Verdict
 from inms.scoring import form
-from inms.scoring.judges import Judge
+from inms.scoring.judges import Judge, Rigour
 from inms.scoring.model_calls import BudgetSpentError
 from inms.scoring.rubrics import Rubrics
 from inms.settings import PoolSettings
@@ -79,7 +80,19 @@ class Admission:
             reason=without_unstorable(f"{summary} {assessment.reason}".strip()),
             ranges=assessment.ranges,
         )
-        return self._decision(verdict, pair, vector if passes else None)
+        if not passes:
+            return self._decision(verdict, pair)
+        return self._decision(verdict, pair, vector)._replace(standing=self._first_standing(pair))
+
+    def _first_standing(self, pair: Pair) -> float:
+        """An answer whose truth nobody checked starts as far down as it repeats a memory that it was shown.
+
+        Otherwise copies pass for agreement, crowd out what they copied, and are copied in their turn.
+        """
+        if self.judge.rigour != Rigour.LOCAL or not pair.sources:
+            return 0
+        answers = [pair.answer, *self._intake.answers(pair.sources)]
+        return -float(overlaps([answer_terms(answer) for answer in answers])[0, 1:].max(initial=0))
 
     def _decision(self, verdict: Verdict, pair: Pair, vector: Vectors | None = None) -> Decision:
         return Decision(verdict, self.judge.name, self._gate(pair.domain), vector)

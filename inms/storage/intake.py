@@ -25,7 +25,9 @@ _ANY_TENANT = (
     .where(pairs.c.domain == bindparam("domain"), pairs.c.tenant > COMMON, pairs.c.status != "forgotten")
     .limit(1)
 )
-_BY_IDS = select(*_STANDING, pairs.c.failures).where(pairs.c.id.in_(bindparam("ids", expanding=True)))
+_AMONG_IDS = pairs.c.id.in_(bindparam("ids", expanding=True))
+_BY_IDS = select(*_STANDING, pairs.c.failures, pairs.c.standing).where(_AMONG_IDS)
+_ANSWERS = select(pairs.c.answer).where(_AMONG_IDS)
 _UPDATE_ONE = update(pairs).where(pairs.c.id == bindparam("pair_id"))
 
 
@@ -42,6 +44,7 @@ class Decision(NamedTuple):
     judge: str
     gate: str
     vector: Vectors | None
+    standing: float = 0
 
 
 class Intake:
@@ -95,6 +98,10 @@ class Intake:
         with self._database.read() as connection:
             return connection.scalar(_ANY_TENANT, {"domain": domain}) is not None
 
+    def answers(self, ids: Sequence[str]) -> Sequence[str]:
+        with self._database.read() as connection:
+            return connection.execute(_ANSWERS, {"ids": list(ids)}).scalars().all()
+
     def settle(self, decisions: Sequence[Decision], space: str | None) -> list[Verdict]:
         """Record verdicts on pending pairs. A pair settled or forgotten meanwhile keeps what it has."""
         accepted = sum(decision.vector is not None for decision in decisions)
@@ -117,7 +124,9 @@ class Intake:
                     continue
                 verdicts.append(decision.verdict)
                 seq = None if decision.vector is None else next(numbers)
-                changes.append(_settled(decision, seq, row.failures, now))
+                # Feedback that came while the pair waited knows better than the gate.
+                standing = row.standing or decision.standing
+                changes.append(_settled(decision, seq, row.failures, now) | {"standing": standing})
             if changes:
                 connection.execute(_UPDATE_ONE, changes)
         return verdicts
