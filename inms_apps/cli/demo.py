@@ -42,7 +42,7 @@ def demo(
         Option(metavar="DIR", show_default="a temporary one", help="Keep the pool in this folder."),
     ] = None,
     max_tokens: Annotated[
-        int | None, Option(min=1, show_default="128; 256 for literary", help="The limit for every answer.")
+        int | None, Option(min=1, show_default="128; 192 for literary", help="The limit for every answer.")
     ] = None,
     data: Annotated[
         Path | None,
