@@ -142,20 +142,20 @@ class Intake:
 
 
 def _meet_again(connection: Connection, offered: dict[str, Any], claim: Claim) -> str | Verdict:
-    row = connection.execute(_SAME_PAIR.with_for_update(), offered).one_or_none()
+    row = connection.execute(_SAME_PAIR, offered).one_or_none()
     if row is None:
         return Verdict(status="skipped", reason="The same pair was being forgotten at that moment.")
-    if row.status in ("accepted", "pending"):
-        return Verdict(
-            status="duplicate", id=row.id, score=row.score, reason="The pool already has this pair."
-        )
     if row.status == "rejected" and row.gate == claim.gate:
         return _verdict_of(row)
-    # It was never scored, or not by this gate: it starts again as the new writer's.
-    renewed = {name: value for name, value in offered.items() if name != "id"}
-    connection.execute(_UPDATE_ONE, renewed | {"pair_id": row.id, "failures": 0, "score": None})
-    pair_id: str = row.id
-    return pair_id
+    if row.status not in ("accepted", "pending"):
+        # It was never scored, or not by this gate: it starts again as the new writer's, unless another is quicker.
+        renewed = {name: value for name, value in offered.items() if name != "id"}
+        unchanged = _UPDATE_ONE.where(pairs.c.status == row.status)
+        if connection.execute(
+            unchanged, renewed | {"pair_id": row.id, "failures": 0, "score": None}
+        ).rowcount:
+            return str(row.id)
+    return Verdict(status="duplicate", id=row.id, score=row.score, reason="The pool already has this pair.")
 
 
 def _settled(decision: Decision, seq: int | None, failures: int, now: float) -> dict[str, object]:
