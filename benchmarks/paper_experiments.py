@@ -17,18 +17,19 @@ from inms_apps.cli.evaluate import evaluate
 PLANS = "--only plans --max-tokens 64"
 ALL_METRICS = "--metric f1 --metric rouge2 --metric rougel --metric bertscore"
 MULTILINGUAL = "--embedder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SMALLEST = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
 THREE_MODELS = " ".join(f"--model HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 RUNS = {
     "growth": f"-e growth {PLANS} --questions 10 --phases 2",
-    "plans": f"-e retrievers -e pools {PLANS} --questions 20",
+    "plans": f"-e retrievers -e pools {PLANS} --questions 10",
     "logic": "-e retrievers --only logic --max-tokens 64 --questions 10",
     "limerick": "-e retrievers --only limerick --max-tokens 64 --questions 10",
-    "recovery": f"-e recovery {PLANS} --questions 10 --stream 60 --phases 1",
+    "recovery": f"-e recovery {PLANS} --questions 10 --stream 40 --phases 1 {SMALLEST}",
     "shots": f"-e shots {PLANS} --questions 10",
-    "models": f"-e models {PLANS} --questions 4 --stream 20 {THREE_MODELS}",
-    "sonnet": "-e retrievers --only sonnet --max-tokens 160 --questions 5",
-    "wuyanlvshi": f"-e retrievers --only wuyanlvshi --max-tokens 128 --questions 5 {MULTILINGUAL}",
+    "models": f"-e models {PLANS} --questions 3 --stream 12 {THREE_MODELS}",
+    "sonnet": f"-e retrievers --only sonnet --max-tokens 160 --questions 5 {SMALLEST}",
+    "wuyanlvshi": f"-e retrievers --only wuyanlvshi --max-tokens 128 --questions 5 {SMALLEST} {MULTILINGUAL}",
     "recall": "-e retrievers -e judge --retrieval-only --only plans --only logic --only limerick --only sonnet",
     "recall-wuyanlvshi": f"-e retrievers -e judge --retrieval-only --only wuyanlvshi {MULTILINGUAL}",
 }

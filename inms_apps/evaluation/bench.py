@@ -21,6 +21,8 @@ from inms_apps.evaluation.pools import Pools
 from inms_apps.evaluation.results import Arm, Question, wording
 from inms_apps.models import Conversation, Reply
 
+_TOKEN_BUDGET = RunSettings.model_fields["token_budget"].default
+
 
 class NotApplicableError(Exception):
     """The data or the options lack what an experiment needs. The run goes on, and the report says so."""
@@ -85,7 +87,7 @@ class Bench:
         self, examples: Sequence[Example], recalled: Sequence[Sequence[Hit]], model: str | None = None
     ) -> list[Reply]:
         asked = [
-            _conversation(example.prompt, fit(hits, "turns", RunSettings().token_budget))
+            _conversation(example.prompt, fit(hits, "turns", _TOKEN_BUDGET))
             for example, hits in zip(examples, recalled, strict=True)
         ]
         return self.generations.replies(model or self.options.models[0], asked, self.options.max_tokens)

@@ -12,7 +12,7 @@ _TOKEN = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 
 def tokenize(text: str) -> list[str]:
     """Without case or punctuation."""
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+    return list(_TOKEN.findall(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def token_f1(answer: str, reference: str) -> float:

@@ -78,7 +78,9 @@ def test_tables_as_people_save_them(read, table):
     assert read("a.CSV", table) == [PAIR]
 
 
-text = st.text(st.characters(codec="utf-8", exclude_characters="\r\0"), min_size=1).map(str.strip).filter(bool)
+text = (
+    st.text(st.characters(codec="utf-8", exclude_characters="\r\0"), min_size=1).map(str.strip).filter(bool)
+)
 
 
 @given(pairs=st.lists(st.tuples(text, text), min_size=1, max_size=3))
