@@ -1,6 +1,5 @@
 """The demo from start to end: on the sample questions, or on a folder of the user's."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,6 +15,7 @@ from inms_apps.demo import trial
 from inms_apps.demo.display import Display
 from inms_apps.demo.samples import Profile, profiles_for, read_sample
 from inms_apps.demo.team import Offer, Team, offer_all
+from inms_apps.isolation import without_inms_variables
 from inms_apps.models import DEFAULT_MODEL, load_chat_model, public_name
 
 _DATA_TOKENS = 128
@@ -86,7 +86,7 @@ def _stage(
     display = Display(console, by_name)
     name = DEFAULT_MODEL if setup.model is None else setup.model
     with ExitStack() as stack:
-        stack.enter_context(_without_inms_variables())
+        stack.enter_context(without_inms_variables())
         folder = setup.pool or stack.enter_context(tempfile.TemporaryDirectory(prefix="inms-demo-"))
         columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         progress = stack.enter_context(Progress(*columns, console=console, transient=True))
@@ -110,13 +110,3 @@ def _stage(
 
 def _judge(choice: str, model: str) -> object:
     return choice if choice == "local" else load_chat_model(model, max_tokens=_JUDGE_TOKENS)
-
-
-@contextmanager
-def _without_inms_variables() -> Iterator[None]:
-    """They may name the ledger and the server of a pool in service, where sample pairs must never go."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.upper().startswith("INMS_")}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)

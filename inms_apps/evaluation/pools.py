@@ -1,6 +1,5 @@
 """Throwaway pools, set up by the run's options alone."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ from inms_apps.datasets import Example
 from inms_apps.evaluation.baselines import Retriever
 from inms_apps.evaluation.generation import Generations
 from inms_apps.evaluation.options import BUILT_IN_JUDGES, Options
+from inms_apps.isolation import without_inms_variables
 
 REFERENCE = "reference"
 # A local judge may first have to be downloaded.
@@ -46,7 +46,7 @@ class Pools:
                 yield pool
 
     def _pool(self, folder: str, judge: object, learn: bool) -> SharedMemory:
-        with _without_variables():
+        with without_inms_variables("INMS_RUBRICS"):
             return SharedMemory(
                 folder,
                 judge=judge,
@@ -90,14 +90,3 @@ class _OneEmbedder:
 
     def embed_documents(self, texts: list[str]) -> Any:
         return self._embedder.embed(texts)
-
-
-@contextmanager
-def _without_variables() -> Iterator[None]:
-    """INMS_LEDGER_URL and its like would send test pairs into the user's real pool. Their rubrics stay."""
-    names = [name for name in os.environ if name.upper().startswith("INMS_") and name != "INMS_RUBRICS"]
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
