@@ -56,7 +56,8 @@ class Worker:
         self._in_hand = 0
         # Ours in the ledger, but dropped when the ledger failed.
         self._stranded: set[str] = set()
-        # Rounds of judging in a row whose verdicts the ledger did not take.
+        self._drops = 0
+        # How often dropped pairs were put up again since the ledger last took a verdict.
         self._setbacks = 0
         self._renewed_at: float | None = None
         self._threads: list[threading.Thread] = []
@@ -88,9 +89,9 @@ class Worker:
         """Wait for every pair that is now unjudged, whichever process holds it."""
         self._claims.hurry_retries()
         unjudged = self._claims.unjudged()
-        setbacks = self._setbacks
+        drops = self._drops
         while unjudged:
-            if time.monotonic() >= deadline or self._closing.is_set() or self._setbacks > setbacks:
+            if time.monotonic() >= deadline or self._closing.is_set() or self._drops > drops:
                 return False
             self._adopt(max(Rigour))
             if self._in_hand:
@@ -153,7 +154,7 @@ class Worker:
             verdicts = self._admission.decide([pair for pair, _ in jobs])
         except Exception as error:  # noqa: BLE001 - the pairs are safe in the ledger
             failures.report("scoring", error)
-            self._setbacks += 1
+            self._drops += 1
             self._drop(jobs, describe(error))
         except BaseException:
             self._drop(jobs, "Judging was interrupted.")
@@ -192,6 +193,7 @@ class Worker:
             self._claims.release(self._id, stranded)
             with self._changed:
                 self._stranded.difference_update(stranded)
+                self._setbacks += 1
         if self._queue or not self._claims.any_abandoned(rigour):
             return
         self._start()
