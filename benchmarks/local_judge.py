@@ -8,26 +8,23 @@ one test file is the hardest case, as both questions are then on one topic.
 """
 
 import argparse
-import random
 import tempfile
 import uuid
 from collections.abc import Sequence
+from itertools import permutations
 from pathlib import Path
 
 from inms import InmsError, SharedMemory
 from inms_apps.datasets import Example, read_domain
 
-SWAPS_A_QUESTION = 10
 
-
-def swapped(examples: Sequence[Example], chance: random.Random) -> list[Example]:
-    """Each question with the answer to a different one."""
-    pairs = []
-    for prompt, answer in examples:
-        others = [other.answer for other in examples if other.prompt != prompt and other.answer != answer]
-        if others:
-            pairs.append(Example(prompt, chance.choice(others)))
-    return pairs
+def swapped(examples: Sequence[Example]) -> list[Example]:
+    """Each question with the answer to every other one. A sample of these would be off by a point or so."""
+    return [
+        Example(one.prompt, other.answer)
+        for one, other in permutations(examples, 2)
+        if one.prompt != other.prompt and one.answer != other.answer
+    ]
 
 
 def accepted(pool: SharedMemory, pairs: Sequence[Example]) -> list[bool]:
@@ -48,18 +45,12 @@ def main(folder: Path) -> None:
         "seed and stream": [[*domain.seed, *domain.stream]],
         "test, swapped across files": [[example for test in tests for example in test]],
         "test, swapped within a file": tests,
-        **{f"  {name}": [test] for name, test in domain.tests.items()},
     }
     print(f"{'Accepted':30}{'own answer':>18}{'swapped answer':>18}")
     with tempfile.TemporaryDirectory() as path, SharedMemory(path, judge="local", learn=False) as pool:
         for name, groups in rows.items():
             right = [passed for group in groups for passed in accepted(pool, group)]
-            wrong = [
-                passed
-                for group in groups
-                for trial in range(SWAPS_A_QUESTION)
-                for passed in accepted(pool, swapped(group, random.Random(trial)))
-            ]
+            wrong = [passed for group in groups for passed in accepted(pool, swapped(group))]
             print(f"{name:30}{share(right):>18}{share(wrong):>18}", flush=True)
 
 

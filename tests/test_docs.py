@@ -35,7 +35,9 @@ async def test_the_snippets_run_without_a_failure(page, tmp_path, monkeypatch, c
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        text = (page.parent / target if target else page).read_text("utf-8")
+        path = page.parent / target if target else page
+        assert path.exists()
+        text = path.read_text("utf-8") if anchor else ""
         headings = [
             re.sub(r"[^\w -]", "", line).lower().replace(" ", "-")
             for line in re.findall(r"^#+ (.*)", text, re.M)

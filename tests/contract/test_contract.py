@@ -110,6 +110,8 @@ def test_a_run_is_shown_the_memories_and_leaves_one_pair(row, mode, build, pool,
     assert [run.memory_ids for run in pool.runs()] == ([sources] if row.captures else [])
 
 
+# LlamaIndex reads a stream on a thread of its own, which the model's error ends.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @rows_in_each_mode(captures)
 def test_a_failed_run_leaves_nothing(row, mode, build, pool, script):
     script.fails = True

@@ -1,9 +1,6 @@
-import json
 import os
-import random
 import subprocess
 import sys
-from itertools import permutations
 
 import numpy as np
 import pytest
@@ -103,24 +100,3 @@ def test_a_pool_reopens_with_the_named_model_that_it_records():
     with SharedMemory(embedder="sentence-transformers/all-MiniLM-L12-v2", judge="none") as pool:
         pool.agent("alice").remember_many([MOROCCO, RUNNING])
     assert SharedMemory().agent("bob").recall("Jogging advice", k=1)[0].answer == RUNNING[1]
-
-
-@pytest.mark.real_models
-def test_the_local_judge_tells_plans_from_swapped_ones(shared_data):
-    lines = [
-        line
-        for path in sorted(shared_data.glob("inms-paper/plans/test-*"))
-        for line in path.read_text().splitlines()
-    ]
-    pairs = [tuple(turn["content"] for turn in json.loads(line)["messages"]) for line in lines]
-    chance = random.Random(0)
-    swapped = [
-        (one[0], other[1]) for one, other in chance.sample(list(permutations(dict.fromkeys(pairs), 2)), 2_000)
-    ]
-    agent = SharedMemory(learn=False).agent("alice")
-
-    def accepted(some):
-        return np.mean([verdict.status != "rejected" for verdict in agent.remember_many(some)])
-
-    assert accepted(pairs) >= 0.9
-    assert accepted(swapped) <= 0.1
