@@ -22,10 +22,11 @@ THREE_MODELS = " ".join(f"--model HuggingFaceTB/SmolLM2-{size}-Instruct" for siz
 
 RUNS = {
     "growth": f"-e growth {PLANS} --questions 10 --phases 2",
-    "plans": f"-e retrievers -e pools {PLANS} --questions 10",
+    "plans": f"-e retrievers -e pools {PLANS} --questions 10 {ALL_METRICS}",
     "logic": "-e retrievers --only logic --max-tokens 64 --questions 10",
     "limerick": "-e retrievers --only limerick --max-tokens 64 --questions 10",
     "recovery": f"-e recovery {PLANS} --questions 10 --stream 40 --phases 1 {SMALLEST}",
+    "recovery-references": "-e recovery --only plans --retrieval-only --phases 1",
     "shots": f"-e shots {PLANS} --questions 10",
     "models": f"-e models {PLANS} --questions 3 --stream 12 {THREE_MODELS}",
     "sonnet": f"-e retrievers --only sonnet --max-tokens 160 --questions 5 {SMALLEST}",
