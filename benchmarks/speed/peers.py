@@ -50,7 +50,7 @@ def langchain_store(folder: Path):
 def fill(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
     figures = {}
     everything, vectors = rows(data, "stream", sizes[-1]), np.load(work / "vectors.npy")
-    for size in sizes:
+    for size in [size for size in sizes if not (work / f"peer-{size}").exists()]:
         store = langchain_store(work / f"peer-{size}")
         store.embeddings.embed_query("Is the model loaded?")
 

@@ -41,7 +41,7 @@ def first_recall(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
             command = [sys.executable, "-c", script, work / f"{name}-{size}"]
             runs = [
                 seconds(lambda c=command: subprocess.run(c, check=True, capture_output=True))
-                for _ in range(3)
+                for _ in range(2)
             ]
             figures[f"{name} {size}"] = median(runs)
     return figures
@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 10_000, 100_000])
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
     parser.add_argument(
-        "--keep", type=Path, help="a folder in which to keep the pools, to repeat later stages"
+        "--keep", type=Path, help="a folder in which to keep the pools, which are then not filled again"
     )
     options = parser.parse_args()
     for variable in [name for name in os.environ if name.startswith("INMS_")]:

@@ -23,9 +23,10 @@ _BROAD_QUESTIONS = (
     "Help me fix a problem.",
     "I have a question about my account.",
 )
-# Both chosen with the default embedder on the seed and stream pairs of the paper's plans data.
+# Both chosen with the default embedder on the seed and stream pairs of the paper's plans data. The mark is
+# about the highest at which nine in ten of those pairs still pass.
 _DISCOUNT = 0.5
-_FIT_AT_50 = 0.262
+_FIT_AT_50 = 0.275
 
 
 def assess(pairs: Sequence[Pair], embedder: Embedder) -> list[Assessment]:
