@@ -70,7 +70,7 @@ class Parts:
 
         self._indexing = Upkeep("index", self.index.sync, self._head, _INDEX_DELAY, self._closing)
         self._learning = Upkeep("learning", self.training.step, self._head, _LEARNING_DELAY, self._closing)
-        self.worker = Worker(self.admission, self._claims, settings, self._closing, self.changed)
+        self.worker = Worker(self.admission, self._claims, settings, self._closing, self.changed, traffic)
         self.worker.resume()
 
     def use_judge(self, llm: object) -> None:

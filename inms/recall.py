@@ -22,7 +22,7 @@ class Recall:
         self._traffic = traffic
 
     def __call__(self, prompt: str, scope: Scope, k: int) -> list[Hit]:
-        with self._traffic.reading():
+        with self._traffic.waited_on():
             return self._recall(prompt, scope, k)
 
     def _recall(self, prompt: str, scope: Scope, k: int) -> list[Hit]:

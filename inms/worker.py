@@ -16,12 +16,13 @@ from inms.records import Pair, RunNote, Verdict
 from inms.scoring.judges import Rigour
 from inms.settings import PoolSettings
 from inms.storage.claims import LEASE_SECONDS, Claims
+from inms.traffic import Traffic
 
 _BEAT_SECONDS = LEASE_SECONDS / 5
 _BATCH = 512
 _MOST_DOUBLINGS = 5
 # Lets the caller's answer out before judging competes with it, and lets a batch gather.
-_HEAD_START = 0.02
+_HEAD_START = 0.1
 _POLL_SECONDS = 0.05
 
 Job: TypeAlias = tuple[Pair, Future[Verdict]]
@@ -44,16 +45,19 @@ class Worker:
         settings: PoolSettings,
         closing: threading.Event,
         on_accepted: Callable[[], None],
+        traffic: Traffic,
     ) -> None:
         self._admission = admission
         self._claims = claims
         self._settings = settings
         self._closing = closing
         self._on_accepted = on_accepted
+        self._traffic = traffic
         self._id = uuid.uuid4().hex
         self._changed = threading.Condition()
         self._queue: deque[Job] = deque()
         self._in_hand = 0
+        self._waiters = 0
         # Ours in the ledger, but dropped when the ledger failed.
         self._stranded: set[str] = set()
         self._drops = 0
@@ -106,7 +110,12 @@ class Worker:
     def finish(self, deadline: float) -> None:
         """Wait for the pairs that this process holds."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._in_hand, max(0, deadline - time.monotonic()))
+            self._waiters += 1
+            self._changed.notify_all()
+            try:
+                self._changed.wait_for(lambda: not self._in_hand, max(0, deadline - time.monotonic()))
+            finally:
+                self._waiters -= 1
 
     def stop(self) -> None:
         """Call once `closing` is set. What is still unjudged is left to the next process."""
@@ -129,7 +138,8 @@ class Worker:
         self._start()
         self._renew()
         try:
-            outcomes = self._admission.offer(offered, self._id, common, run)
+            with self._traffic.waited_on():
+                outcomes = self._admission.offer(offered, self._id, common, run)
         except BaseException:
             # The commit may have gone through all the same.
             self._strand([pair.id for pair in offered])
@@ -232,13 +242,16 @@ class Worker:
             except InmsError as error:
                 failures.report("lease", error)
 
+    def _in_a_hurry(self) -> bool:
+        return bool(self._waiters) or len(self._queue) >= _BATCH or self._closing.is_set()
+
     def _serve(self) -> None:
         while not self._closing.is_set():
             with self._changed:
                 idle = not self._queue
                 self._changed.wait_for(lambda: self._queue or self._closing.is_set())
-            if idle:
-                self._closing.wait(_HEAD_START)
+                if idle:
+                    self._changed.wait_for(self._in_a_hurry, _HEAD_START)
             size = 1 if self._admission.judge.rigour == Rigour.MODEL else _BATCH
             with self._changed:
                 jobs = [self._queue.popleft() for _ in range(min(size, len(self._queue)))]
