@@ -209,7 +209,7 @@ def test_500_writes_and_reads_make_no_connection_and_no_more_threads(pool, monke
     attempts = []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: attempts.append(address))
     agent = pool.agent("alice")
-    counts = []
+    counts, before = [], threading.active_count()
     for number in range(500):
         agent.submit(f"Question {number}?", f"Answer {number}.")
         agent.recall(f"Question {number}?")
@@ -217,7 +217,8 @@ def test_500_writes_and_reads_make_no_connection_and_no_more_threads(pool, monke
             assert pool.flush()
             counts.append(threading.active_count())
     assert (attempts, pool.stats().pairs["accepted"]) == ([], 500)
-    assert counts[1] <= counts[0]
+    # Each starts when first needed: two judges, a model call for each, the lease, the index and learning.
+    assert max(counts) - before <= 7
 
 
 def test_importing_has_no_side_effects_and_loads_nothing_heavy(tmp_path):
