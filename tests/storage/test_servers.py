@@ -71,7 +71,14 @@ def test_nothing_acknowledged_is_lost_when_postgres_goes_out(open_pool, place, p
         with pytest.raises(StorageError, match="server is up"):
             writer.submit(*pair("refused"))
         assert futures[0].result(60).status == "failed"
-    until_it_works(assert_all_findable)(pool, place, range(10))
+
+    @until_it_works
+    def check():
+        # A pair whose judging the outage broke may be `failed`, and waits a minute unless it is flushed.
+        assert pool.flush()
+        assert_all_findable(pool, place, range(10))
+
+    check()
 
 
 @only_on_servers
