@@ -55,6 +55,12 @@ def starting_frame() -> FrameType:
     return next((frame for frame in frames if ".callbacks." not in frame.f_globals["__name__"]), frames[-1])
 
 
+def handlers_being_called() -> list[Any]:
+    """Within a callback of a synchronous run, the very list that LangChain is going through."""
+    frame = next(_frames(), None)
+    return frame.f_locals["handlers"] if frame and frame.f_code.co_name == "handle_event" else []
+
+
 def on_a_loop() -> bool:
     return asyncio._get_running_loop() is not None
 

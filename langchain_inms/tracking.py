@@ -21,7 +21,7 @@ from langchain_core.tracers.context import register_configure_hook
 from inms import InmsError
 from inms.plugin import inside_judge, reasons, report
 from langchain_inms import tree
-from langchain_inms.callers import call_settings, on_a_loop, starting_frame
+from langchain_inms.callers import call_settings, handlers_being_called, on_a_loop, starting_frame
 from langchain_inms.messages import ran_out_of_tokens
 from langchain_inms.turn import Turn, reason_for
 
@@ -83,7 +83,7 @@ class _Tracker(BaseCallbackHandler):
                 turn.see_prompt(inputs)
         for value in list(inputs.values()) if isinstance(inputs, dict) else ():
             if isinstance(value, Slot) and (chore := value.on_start(node)):
-                _chores[run_id] = chore
+                self._leave(run_id, chore)
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **event: Any
@@ -160,8 +160,15 @@ class _Tracker(BaseCallbackHandler):
             if not turn.injects:
                 # A streamed run starts with a placeholder, and tells its real input at the end.
                 turn.inputs = event.get("inputs", node.inputs)
-            _chores[node.id] = partial(end_turn, turn, outputs, failure)
+            self._leave(node.id, partial(end_turn, turn, outputs, failure))
         node.close()
+
+    def _leave(self, run_id: UUID, chore: Chore) -> None:
+        _chores[run_id] = chore
+        # Merging two callback managers shuffles their handlers, and the chores must come after us.
+        handlers = handlers_being_called()
+        if self in handlers and not any(isinstance(h, _Chores) for h in handlers[handlers.index(self) :]):
+            handlers.append(_Chores())
 
 
 def end_turn(turn: Turn, outputs: Any, failure: str | None) -> None:
