@@ -1,17 +1,12 @@
 """Reading chat messages, and adding memories to them."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
 from inms.plugin import Injection
-
-# Each provider has its own name for why a reply ended.
-_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "incomplete_details")
-_OUT_OF_TOKENS = re.compile("length|max_(output_)?tokens|context_window", re.IGNORECASE)
 
 
 def as_messages(value: object) -> list[BaseMessage]:
@@ -49,10 +44,6 @@ def has_media(messages: Sequence[BaseMessage]) -> bool:
         if from_user(message) and isinstance(message.content, list)
         for block in message.content
     )
-
-
-def ran_out_of_tokens(details: Mapping[str, Any]) -> bool:
-    return any(_OUT_OF_TOKENS.search(str(details.get(name, ""))) for name in _ENDINGS)
 
 
 def memory_messages(injection: Injection) -> list[BaseMessage]:

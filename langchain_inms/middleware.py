@@ -9,10 +9,10 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.runnables.config import var_child_runnable_config
 
-from inms.plugin import Link, PoolOrPath, Run, inside_judge, reasons
+from inms.plugin import Link, PoolOrPath, Run, inside_judge, ran_out_of_tokens, reasons
 from langchain_inms import tracking, tree
 from langchain_inms.callers import call_settings
-from langchain_inms.messages import from_user, ran_out_of_tokens, with_guidance, with_memories
+from langchain_inms.messages import from_user, with_guidance, with_memories
 from langchain_inms.reading import Reader
 from langchain_inms.steps import Steps
 from langchain_inms.turn import Turn

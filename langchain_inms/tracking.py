@@ -19,10 +19,9 @@ from langchain_core.outputs import Generation, LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from inms import InmsError
-from inms.plugin import inside_judge, reasons, report
+from inms.plugin import inside_judge, ran_out_of_tokens, reasons, report
 from langchain_inms import tree
 from langchain_inms.callers import call_settings, handlers_being_called, on_a_loop, starting_frame
-from langchain_inms.messages import ran_out_of_tokens
 from langchain_inms.turn import Turn, reason_for
 
 Chore = Callable[[], object]

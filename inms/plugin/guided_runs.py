@@ -36,11 +36,13 @@ class GuidedRun:
         self.verdict = self._capture.verdict
         if run.settings.trajectories:
             run.trajectory = self.verdict
+        if run.isolated:
+            self.skip(run.isolated)
 
     def guide(self, turns: Turns, *, tools: Iterable[str]) -> str:
         """The block to show to the next model call, or "". A retry of that call gets the same."""
         run, names = self._run, frozenset(tools)
-        if not (run.settings.trajectories and names):
+        if run.isolated or not (run.settings.trajectories and names):
             return ""
         if self._last[0] != (asked := (len(turns), names)):
             if names != self._tools:

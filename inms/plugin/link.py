@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from inms import failures, settings
 from inms.errors import InmsError, SettingsError, describe
+from inms.plugin import reasons
 from inms.plugin.runs import Run
 from inms.runtime.lifetime import this_process
 from inms.settings import RunSettings
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 PoolOrPath: TypeAlias = "SharedMemory | str | os.PathLike[str] | None"
+
+# Stands for the tenant in a call's config, where one may have been named but cannot be known.
+UNKNOWN_TENANT = object()
 
 # While an earlier call still hangs, later ones wait only briefly, and try in full again after a while.
 _BRIEF_WAIT = 0.25
@@ -57,15 +61,21 @@ class Link:
     ) -> Run:
         """Begin a run. `earlier` is what the user said in earlier turns; `config` holds this call's settings."""
         self.last_run = run = Run(self, self.settings_for(config), question, earlier, run_id)
+        if not self.knows_tenant(config):
+            failures.report("tenant", InmsError(reasons.TENANT_UNKNOWN))
+            run.isolate(reasons.TENANT_UNKNOWN)
         return run
+
+    def knows_tenant(self, config: Mapping[str, Any] | None) -> bool:
+        """False if a call with this config must not share anything with another call, its history included."""
+        return "tenant" in self.arguments or (config or {}).get("tenant") is not UNKNOWN_TENANT
 
     def settings_for(self, config: Mapping[str, Any] | None) -> RunSettings:
         """A bad `config` is the user's mistake, and raises: guessing could put one tenant's pair before another."""
-        return (
-            settings.checked(RunSettings, self.arguments, config, self._environment)
-            if config
-            else self.settings
-        )
+        if not config:
+            return self.settings
+        known = {name: value for name, value in config.items() if value is not UNKNOWN_TENANT}
+        return settings.checked(RunSettings, self.arguments, known, self._environment)
 
     def pool(self) -> SharedMemory:
         """The pool, opened if need be. This may block and raise."""

@@ -50,10 +50,16 @@ class Run:
         self._instructions: str | None = None
         self._found: list[Hit] | None = None
         self._injections: dict[Form, Injection] = {}
+        self.isolated: str | None = None
 
     @property
     def ended(self) -> bool:
         return self._capture.ended
+
+    def isolate(self, reason: str) -> None:
+        """From now on the run reads nothing from the pool, and writes nothing to it."""
+        self.isolated = reason
+        self._capture.skip(reason)
 
     def recall(self, *, plain_chat: bool) -> Injection:
         """The memories to inject. The pool is asked once, however often this is called.
@@ -61,6 +67,8 @@ class Run:
         `plain_chat`: the model takes messages, has no tools, and no conversation is under way.
         """
         form = self._form(plain_chat)
+        if self.isolated:
+            return Injection(form)
         if form not in self._injections:
             found = self._link.guarded("recall", self.settings, lambda pool: self._inject(pool, form))
             self._injections[form] = Injection(form) if isinstance(found, InmsError) else found
@@ -69,6 +77,8 @@ class Run:
 
     def search(self) -> list[Hit]:
         """The best memories as a retriever returns them: with no budget, and never held out."""
+        if self.isolated:
+            return []
         found = self._link.guarded("recall", self.settings, self._search)
         hits = [] if isinstance(found, InmsError) else found
         self._note_used(hits)
