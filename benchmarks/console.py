@@ -19,8 +19,9 @@ from fastapi.testclient import TestClient
 from sqlalchemy import insert, update
 
 from inms import SharedMemory
+from inms.learning import store as learning_store
 from inms.learning.ranker import Ranker
-from inms.storage import learning_store, schema
+from inms.ledger import tables as schema
 from inms.testing import FastEmbedder
 from inms_apps.console.app import create_app
 

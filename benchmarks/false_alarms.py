@@ -10,9 +10,9 @@ import logging
 import time
 from pathlib import Path
 
-from inms.governance.personal import without_personal_data
-from inms.governance.secrets import find_secrets
-from inms.scoring.addressing import addressee
+from inms.ingest.personal_data import without_personal_data
+from inms.ingest.prompt_injection import addressee
+from inms.ingest.secrets import find_secrets
 from inms_apps.datasets import read_examples
 
 SCREENS = {

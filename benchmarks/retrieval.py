@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from inms import SharedMemory
-from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
 
 Pair = tuple[str, str]
 

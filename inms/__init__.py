@@ -14,14 +14,14 @@ from inms.errors import (
     SettingsError,
     StorageError,
 )
-from inms.records import Hit, Record, RunRecord, Stats, Verdict
 from inms.trajectories.guidance import Guidance
 from inms.trajectories.steps import Step
+from inms.types import Hit, Record, RunRecord, Stats, Verdict
 
 if TYPE_CHECKING:
     from inms.agent import Agent
     from inms.learning.lift import Lift
-    from inms.oversight.learning import Checkpoint, Learning
+    from inms.learning.management import Checkpoint, Learning
     from inms.pool import SharedMemory
     from inms.process_pool import default_pool
 
@@ -53,8 +53,8 @@ __all__ = [
 # These bring SQLAlchemy and NumPy, which importing a plugin must not pay for.
 _LAZY = {
     "Agent": "inms.agent",
-    "Checkpoint": "inms.oversight.learning",
-    "Learning": "inms.oversight.learning",
+    "Checkpoint": "inms.learning.management",
+    "Learning": "inms.learning.management",
     "Lift": "inms.learning.lift",
     "SharedMemory": "inms.pool",
     "default_pool": "inms.process_pool",

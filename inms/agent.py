@@ -10,11 +10,11 @@ from concurrent.futures import Future
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from inms import monitoring, provenance
+from inms import provenance
+from inms.access import handover
+from inms.access.rights import checked_space
 from inms.errors import AccessError, InputError
-from inms.governance.results import Grant
-from inms.governance.rights import checked_space
-from inms.injection import without_injection
+from inms.ledger.state import State, read_state
 from inms.limits import (
     checked_confidence,
     checked_ids,
@@ -24,12 +24,13 @@ from inms.limits import (
     checked_string,
     checked_text,
 )
-from inms.oversight import handover
-from inms.oversight.review import Review
-from inms.records import COMMON, Actor, Explanation, Hit, Offer, Pair, Record, RunNote, Scope, Verdict
+from inms.moderation.results import Grant
+from inms.moderation.review import Review
+from inms.moderation.review_store import Remit
+from inms.retrieval.injection import without_injection
+from inms.runtime import monitoring
 from inms.solver import Solver
-from inms.storage.review_store import Remit
-from inms.storage.state import State, read_state
+from inms.types import COMMON, Actor, Explanation, Hit, Offer, Pair, Record, RunNote, Scope, Verdict
 
 if TYPE_CHECKING:
     from inms.pool import SharedMemory

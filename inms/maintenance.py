@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from inms import settings
-from inms.embedding.embedder import TextEmbedder
 from inms.errors import InputError, StorageError
+from inms.index.faults import index_faults
+from inms.index.sync import Index
+from inms.ledger.copying import copy_ledger, seal
+from inms.ledger.database import Database
+from inms.ledger.opening import has_ledger, index_site, open_ledger, pool_folder
+from inms.ledger.records import KINDS, Catalogue
+from inms.retrieval.embedders import TextEmbedder
+from inms.retrieval.pool_embedder import PROBE
+from inms.retrieval.reembedding import Reembedding
 from inms.settings import PoolSettings
-from inms.storage.catalogue import KINDS, Catalogue
-from inms.storage.comparison import index_faults
-from inms.storage.copying import copy_ledger, seal
-from inms.storage.database import Database
-from inms.storage.index import Index
-from inms.storage.opening import has_ledger, index_site, open_ledger, pool_folder
-from inms.storage.reembedding import Reembedding
-from inms.vector_space import PROBE
 
 __all__ = ["Diagnosis", "backup", "doctor", "move", "reembed", "restore"]
 

@@ -6,35 +6,35 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from inms import failures, monitoring
+from inms.access.control import Guard
 from inms.errors import InmsError
-from inms.guard import Guard
+from inms.index.sync import Index
+from inms.ingest.admission import Admission
+from inms.ingest.judges.kinds import Judge, choose_judge
+from inms.ingest.judges.rubrics import Rubrics
+from inms.ingest.judging import Judging
+from inms.ingest.leases import Claims
+from inms.ingest.pending import Intake
+from inms.ingest.screening import Redact, Screening
+from inms.ingest.worker import Worker
+from inms.learning.trainer import Training
+from inms.ledger.changes import Change, changing
+from inms.ledger.opening import index_site, open_ledger
+from inms.ledger.records import Catalogue
+from inms.ledger.state import read_state
 from inms.limits import checked_name
+from inms.moderation.conflict_detector import Arbiter
 from inms.protocols import Clock, TextModel
-from inms.reading.guiding import Guiding
-from inms.reading.recall import Recall
-from inms.reading.training import Training
-from inms.runtime.traffic import Traffic
-from inms.runtime.upkeep import Upkeep
-from inms.scoring.judges import Judge, choose_judge
-from inms.scoring.model_calls import ModelCalls, as_text_model
-from inms.scoring.rubrics import Rubrics
+from inms.retrieval.pool_embedder import VectorSpace
+from inms.retrieval.recall import Recall
+from inms.retrieval.search import Search
+from inms.runtime import failures, monitoring
+from inms.runtime.background import Upkeep
+from inms.runtime.model_calls import ModelCalls, as_text_model
+from inms.runtime.priority import Traffic
 from inms.settings import PoolSettings
-from inms.storage.catalogue import Catalogue
-from inms.storage.changes import Change, changing
-from inms.storage.claims import Claims
-from inms.storage.index import Index
-from inms.storage.intake import Intake
-from inms.storage.opening import index_site, open_ledger
-from inms.storage.search import Search
-from inms.storage.state import read_state
-from inms.storage.trajectory_store import TrajectoryStore
-from inms.vector_space import VectorSpace
-from inms.writing.admission import Admission
-from inms.writing.arbiter import Arbiter
-from inms.writing.judging import Judging
-from inms.writing.screening import Redact, Screening
-from inms.writing.worker import Worker
+from inms.trajectories.guide import Guiding
+from inms.trajectories.store import TrajectoryStore
 
 # Reads do not wait for the index, so it can afford to gather a batch.
 _INDEX_DELAY = 1.0

@@ -7,28 +7,29 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Self
 
-from inms import failures, settings
+from inms import settings
+from inms.access.management import Access
+from inms.access.rights import OPERATOR, checked_space
 from inms.agent import Agent
 from inms.errors import InmsError, InputError, SettingsError
-from inms.governance.results import Event, Pruning, Retraction, Trace
-from inms.governance.rights import OPERATOR, checked_space
-from inms.governance.secrets import without_secrets
+from inms.ingest.screening import Redact
+from inms.ingest.secrets import without_secrets
+from inms.learning.management import Learning
+from inms.ledger import audit
+from inms.ledger.opening import pool_folder
+from inms.ledger.records import KINDS
 from inms.limits import checked_limit, checked_name, checked_note, checked_text
-from inms.oversight import pruning, retraction
-from inms.oversight.access import Access
-from inms.oversight.learning import Learning
-from inms.oversight.review import Review
-from inms.oversight.stats import stats_of
-from inms.oversight.trajectories import Trajectories
+from inms.moderation import erasure, pruning, retraction, retraction_store
+from inms.moderation.results import Event, Pruning, Retraction, Trace
+from inms.moderation.review import Review
 from inms.parts import Parts
 from inms.protocols import Clock
-from inms.records import COMMON_SPACE, Actor, Record, RunRecord, Stats
-from inms.runtime.lifetime import this_process
+from inms.runtime import failures
+from inms.runtime.process import this_process
+from inms.stats import stats_of
 from inms.statuses import STATUSES
-from inms.storage import audit, erasure, retraction_store
-from inms.storage.catalogue import KINDS
-from inms.storage.opening import pool_folder
-from inms.writing.screening import Redact
+from inms.trajectories.management import Trajectories
+from inms.types import COMMON_SPACE, Actor, Record, RunRecord, Stats
 
 
 class SharedMemory:

@@ -3,9 +3,9 @@
 import os
 
 from inms.errors import EmbedderMismatchError
-from inms.failures import warn_once
 from inms.pool import SharedMemory
-from inms.runtime.lifetime import this_process
+from inms.runtime.failures import warn_once
+from inms.runtime.process import this_process
 from inms.settings import expanded
 
 _pools: dict[tuple[object, ...], SharedMemory] = {}

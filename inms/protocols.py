@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
-from inms.records import Vectors
+from inms.types import Vectors
 
 TextModel: TypeAlias = Callable[[str], str]
 Clock: TypeAlias = Callable[[], float]

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from inms.errors import InputError
 from inms.limits import MAX_NAME_CHARS, checked_confidence
-from inms.records import Preference
+from inms.types import Preference
 
 Origin = Literal["author", "model", "run_id", "instructions", "judge", "rubric", "label", "space"]
 _Value = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]

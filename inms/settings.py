@@ -20,11 +20,11 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource
 from pydantic_settings import SettingsError as UnreadableVariable
 
+from inms.access.rights import checked_space
 from inms.errors import SettingsError
-from inms.failures import warn_once
-from inms.governance.rights import checked_space
 from inms.limits import MAX_K, MAX_NAME_CHARS, MAX_NOTE_CHARS, MAX_TEXT_CHARS
 from inms.provenance import Discount, Filter
+from inms.runtime.failures import warn_once
 
 _PREFIX = "INMS_"
 

@@ -8,14 +8,14 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from inms.ledger.state import State
 from inms.limits import checked_name, checked_text
-from inms.reading.guiding import ROLLED_OUT_RANKS, Replay, Request, checked_now
-from inms.records import Offer, Pair, Scope, Verdict
-from inms.storage.state import State
-from inms.storage.trajectory_store import Consumer
+from inms.trajectories import recording
 from inms.trajectories.guidance import Guidance
+from inms.trajectories.guide import ROLLED_OUT_RANKS, Replay, Request, checked_now
 from inms.trajectories.steps import Steps, checked_names, checked_run
-from inms.writing import recording
+from inms.trajectories.store import Consumer
+from inms.types import Offer, Pair, Scope, Verdict
 
 if TYPE_CHECKING:
     from inms.pool import SharedMemory

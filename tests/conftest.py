@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from inms import SharedMemory, failures
-from inms.runtime.lifetime import open_pools
+from inms import SharedMemory
+from inms.runtime import failures
+from inms.runtime.process import open_pools
 from inms.testing import FastEmbedder, ScriptedJudge
 
 settings.register_profile("inms", derandomize=True, deadline=None, database=None, max_examples=50)

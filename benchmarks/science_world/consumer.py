@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
 
 # Of near actions, it leans to those about a thing that it has already handled as its task asks.
 _FAMILIARITY = 0.5

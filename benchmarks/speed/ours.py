@@ -10,8 +10,8 @@ import psutil
 from workload import ADDS, BETWEEN_ADDS, LARGE, SMALL, TIMED_LOAD, Row, median_ms, questions, rows, seconds
 
 from inms import SharedMemory
-from inms.embedding.embedder import DEFAULT, TextEmbedder
 from inms.plugin import Link
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
 
 FIRST_RECALL = """
 import sys

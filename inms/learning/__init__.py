@@ -1,1 +1,1 @@
-"""The ranker that learns. Pure computation: `inms.reading.training` feeds it and stores what it learns."""
+"""What the pool learns from accepted pairs and feedback: the ranker, trust in authors, and lift."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inms.learning.terms import Numbers, answer_terms, overlaps, prompt_terms
-from inms.records import Candidate, Vectors
+from inms.types import Candidate, Vectors
 
 FEATURES = ("similarity", "wording", "agreement_by_meaning", "agreement_by_wording")
 

@@ -9,10 +9,10 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from inms import failures, monitoring
 from inms.errors import InmsError, describe
-from inms.records import Verdict
+from inms.runtime import failures, monitoring
 from inms.settings import RunSettings
+from inms.types import Verdict
 
 if TYPE_CHECKING:
     from inms.plugin.link import Link

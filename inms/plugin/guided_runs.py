@@ -12,10 +12,10 @@ from inms.limits import MAX_NAME_CHARS
 from inms.plugin import reasons
 from inms.plugin.capture import Capture
 from inms.plugin.runs import Run, is_sampled
-from inms.records import Verdict
 from inms.trajectories import planner
 from inms.trajectories.guidance import Guidance, fitted
 from inms.trajectories.steps import Step, ToolCall, from_turns, without_tools
+from inms.types import Verdict
 
 if TYPE_CHECKING:
     from inms.pool import SharedMemory
@@ -108,9 +108,9 @@ class GuidedRun:
     def _store(
         self, pool: SharedMemory, turns: Turns, answer: str, success: bool | None, model: str | None
     ) -> Future[Verdict]:
-        from inms.governance.secrets import without_secrets
-        from inms.scoring import form
-        from inms.writing.worker import promised
+        from inms.ingest import junk as form
+        from inms.ingest.secrets import without_secrets
+        from inms.ingest.worker import promised
 
         run = self._run
         if not is_sampled(pool):

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
-from inms import failures, settings
+from inms import settings
 from inms.errors import InmsError, SettingsError, describe
 from inms.plugin import reasons
 from inms.plugin.runs import Run
-from inms.runtime.lifetime import this_process
+from inms.runtime import failures
+from inms.runtime.process import this_process
 from inms.settings import RunSettings
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Self
 
 from inms import provenance
 from inms.errors import InmsError, InputError
-from inms.injection import Form, Injection, fit, without_injection
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import follow_ups, reasons
 from inms.plugin.capture import Capture
-from inms.records import COMMON, Hit, RunNote, Verdict
+from inms.retrieval.injection import Form, Injection, fit, without_injection
 from inms.settings import RunSettings
+from inms.types import COMMON, Hit, RunNote, Verdict
 
 if TYPE_CHECKING:
     from inms.agent import Agent
@@ -158,7 +158,7 @@ class Run:
     def _store(
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
-        from inms.writing.worker import promised
+        from inms.ingest.worker import promised
 
         chosen = self.settings
         note = RunNote(

@@ -1,1 +1,1 @@
-"""Threads, forks and exits: what lets a pool live inside someone else's process."""
+"""What lets a pool live in another program: threads, forks, exits, model calls, logs and spans."""

@@ -1,1 +1,1 @@
-"""Words, tokens and a model's thinking, as several parts need to tell them."""
+"""Text utilities that several features share: words, tokens, comparison, and the parts of a reply."""

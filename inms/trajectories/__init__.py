@@ -1,1 +1,1 @@
-"""How a task was solved, and which steps of it help another agent now. Nothing here touches storage."""
+"""Shared steps: recording a run's tool calls, and choosing guidance from other runs."""

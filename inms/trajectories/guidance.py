@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from inms.injection import STEPS_CLOSING, STEPS_OPENING, attributes
-from inms.records import Marked
+from inms.retrieval.injection import STEPS_CLOSING, STEPS_OPENING, attributes
 from inms.text import tokens
 from inms.trajectories.steps import Step
+from inms.types import Marked
 
 _OUR_TAG = re.compile(r"<(?=\s{0,20}/?\s{0,20}(shared_\w+|run|task|step|saw|did|ended)\b)", re.IGNORECASE)
 _TASK_TOKENS = 200

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer, TypeAdapter
 
-from inms.governance.policy import SpaceName, read_policy
+from inms.access.policy import SpaceName, read_policy
 from inms.limits import checked_moment, checked_name, checked_note, checked_string, checked_text
-from inms.records import COMMON, COMMON_SPACE, Pair, as_datetime
 from inms.statuses import Status
+from inms.types import COMMON, COMMON_SPACE, Pair, as_datetime
 
 VERSION = 1
 

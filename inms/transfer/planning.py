@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 
+from inms.access.policy import read_policy
+from inms.access.rights import OPEN_TO_ALL, SpaceRules
+from inms.access.store import AccessStore
 from inms.errors import InputError
-from inms.governance.policy import read_policy
-from inms.governance.rights import OPEN_TO_ALL, SpaceRules
-from inms.governance.secrets import without_secrets
-from inms.records import COMMON_SPACE, Offer, Pair
-from inms.storage import audit
-from inms.storage.access_store import AccessStore
-from inms.storage.database import Database
-from inms.storage.fingerprints import retired
+from inms.ingest.admission import fault_of
+from inms.ingest.screening import Screening
+from inms.ingest.secrets import without_secrets
+from inms.ledger import audit
+from inms.ledger.database import Database
+from inms.ledger.fingerprints import retired
 from inms.trajectories.steps import checked_trajectory
+from inms.transfer.existing import UNHEARD, Held, Holdings, Key, Outcome, key_of
 from inms.transfer.format import Forgotten, Grant, Instructions, Memory, Space
-from inms.transfer.holdings import UNHEARD, Held, Holdings, Key, Outcome, key_of
-from inms.transfer.offering import Offered
 from inms.transfer.parsing import Export
-from inms.writing.admission import fault_of
-from inms.writing.screening import Screening
+from inms.transfer.submitting import Offered
+from inms.types import COMMON_SPACE, Offer, Pair
 
 # How the audit trail marks an import into an empty pool, so that one which was cut short can go on.
 BEGUN, FINISHED = "first import begun", "first import finished"

@@ -7,22 +7,23 @@ from typing import Any
 
 from sqlalchemy import Table, select, update
 
+from inms.access import store as access_store
+from inms.access.rights import OPERATOR
 from inms.errors import EmbedderMismatchError
-from inms.governance.rights import OPERATOR
-from inms.governance.secrets import without_secrets
+from inms.ingest.secrets import without_secrets
+from inms.ingest.trajectories import step_keys
+from inms.ingest.verdicts import Decision, StepKey, add_steps
+from inms.learning.store import feedback
+from inms.ledger import tables as schema
+from inms.ledger.changes import Change
+from inms.ledger.state import advance
+from inms.ledger.tables import pack, pairs
 from inms.parts import Parts
-from inms.records import COMMON, Vectors, Verdict
-from inms.storage import access_store, schema
-from inms.storage.changes import Change
-from inms.storage.learning_store import feedback
-from inms.storage.schema import pack, pairs
-from inms.storage.state import advance
-from inms.storage.verdicts import Decision, StepKey, add_steps
+from inms.transfer.existing import Outcome
 from inms.transfer.format import Conflict, Feedback, Instructions, Memory, Retraction, Run
-from inms.transfer.holdings import Outcome
-from inms.transfer.offering import BATCH, Advance, offer_all
 from inms.transfer.planning import BEGUN, FINISHED, Plan
-from inms.writing.run_gate import step_keys
+from inms.transfer.submitting import BATCH, Advance, offer_all
+from inms.types import COMMON, Vectors, Verdict
 
 _EMBEDDED = ("accepted", "review", "superseded")
 _EMPTIED = {"status": "forgotten", "prompt": "", "answer": "", "tenant": COMMON, "rigour": 0}

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Table, select
 
-from inms.records import COMMON, COMMON_SPACE
-from inms.storage import schema
-from inms.storage.access_store import stored_policy
-from inms.storage.database import Database
-from inms.storage.learning_store import feedback
-from inms.storage.schema import pairs
+from inms.access.store import stored_policy
+from inms.learning.store import feedback
+from inms.ledger import tables as schema
+from inms.ledger.database import Database
+from inms.ledger.tables import pairs
 from inms.transfer import format as form
+from inms.types import COMMON, COMMON_SPACE
 
 Kind = TypeVar("Kind", bound=form.Entry)
 

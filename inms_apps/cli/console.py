@@ -26,8 +26,8 @@ def ui(
     """
     for module in ("fastapi", "jinja2", "python_multipart", "uvicorn"):
         import_extra(module, "ui")
+    from inms.ledger.opening import has_ledger
     from inms.settings import of_a_pool
-    from inms.storage.opening import has_ledger
     from inms_apps.console.server import Console
 
     if path is None and not has_ledger(of_a_pool(None)):

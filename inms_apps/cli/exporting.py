@@ -55,10 +55,10 @@ def export(
     chat and csv hold the accepted pairs. chat leaves out tenants' pairs and closed spaces unless told otherwise.
     """
     from inms import maintenance
-    from inms.governance.rights import checked_space
+    from inms.access.rights import checked_space
+    from inms.admin.names import require_known
+    from inms.ledger.opening import open_ledger
     from inms.settings import of_a_pool
-    from inms.storage.opening import open_ledger
-    from inms.transfer.names import require_known
     from inms.transfer.snapshot import Selection, Snapshot
     from inms_apps.files.exporting import WRITERS, destination
 

@@ -15,7 +15,7 @@ from inms_apps.cli.times import moment
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from inms.governance.results import Grant
+    from inms.moderation.results import Grant
 
 grants = Typer(help="Let an agent read or write in a space.", no_args_is_help=True)
 

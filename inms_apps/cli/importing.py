@@ -66,7 +66,7 @@ def import_file(
     was refused or could not be judged; one that the judge rejects is no error.
     """
     from inms.settings import given, of_a_pool
-    from inms.transfer.ledgers import untouched
+    from inms.transfer.dry_run import untouched
     from inms_apps.files.contents import ReadOptions
     from inms_apps.files.reading import Source
 

@@ -111,7 +111,7 @@ def forget(
     as_json: JsonOption = False,
 ) -> None:
     """Remove memories, or a whole tenant's, for good."""
-    from inms.transfer.names import require_known
+    from inms.admin.names import require_known
 
     if bool(ids) == (tenant is not None):
         raise InputError("Give either the ids of memories, or --tenant NAME.")

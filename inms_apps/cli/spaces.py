@@ -12,7 +12,7 @@ from inms_apps.cli.memories import n_memories
 from inms_apps.cli.output import print_json, print_table, report
 
 if TYPE_CHECKING:
-    from inms.governance.results import Space
+    from inms.moderation.results import Space
 
 spaces = Typer(help="Set owners, quotas and retention; end a task.", no_args_is_help=True)
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.middleware.base import RequestResponseEndpoint
 
-from inms import AccessError, InmsError, InputError, SharedMemory, failures
+from inms import AccessError, InmsError, InputError, SharedMemory
+from inms.runtime import failures
 from inms_apps.console.forms import Fields, parsed
 from inms_apps.console.guard import Guard
 from inms_apps.console.pages import access, memories, overview, retraction, review, teaching, trial

@@ -9,7 +9,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from inms.records import as_datetime
+from inms.types import as_datetime
 
 THEMES = ("auto", "light", "dark")
 

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from inms import InputError
-from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
 from inms_apps.datasets import Domain, Example
 from inms_apps.demo.samples import Profile, Question
 from inms_apps.demo.team import MEMORIES, Offer, Team

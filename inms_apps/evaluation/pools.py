@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from inms import Hit, SharedMemory
-from inms.embedding.embedder import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
 from inms_apps.datasets import Example
 from inms_apps.evaluation.baselines import Retriever
 from inms_apps.evaluation.generation import Generations

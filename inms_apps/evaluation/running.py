@@ -10,8 +10,8 @@ from typing import Any
 
 from rich.progress import Progress
 
-from inms.embedding.embedder import DEFAULT
 from inms.errors import InputError, StorageError
+from inms.retrieval.embedders import DEFAULT
 from inms_apps.datasets import Domain, read_domains
 from inms_apps.evaluation import experiments, growth
 from inms_apps.evaluation.bench import Bench, NotApplicableError

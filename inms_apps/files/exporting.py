@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from inms.errors import InputError
-from inms.records import as_datetime
 from inms.transfer.snapshot import Snapshot
+from inms.types import as_datetime
 from inms_apps.files.fields import OWN_ID
 from inms_apps.files.formulas import guarded
 

@@ -8,18 +8,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from inms.access.rights import checked_space
 from inms.errors import InputError
-from inms.governance.rights import checked_space
-from inms.injection import without_injection
+from inms.ledger.database import Database
 from inms.limits import checked_confidence, checked_name, checked_note, checked_text
 from inms.parts import Parts
-from inms.records import COMMON, Offer, Pair
-from inms.storage.database import Database
-from inms.transfer.holdings import Holdings, Outcome
-from inms.transfer.offering import Advance, Offered, forecast, offer_all
+from inms.retrieval.injection import without_injection
+from inms.transfer.existing import Holdings, Outcome
 from inms.transfer.parsing import Export
 from inms.transfer.planning import Plan
 from inms.transfer.restoring import Restoration
+from inms.transfer.submitting import Advance, Offered, forecast, offer_all
+from inms.types import COMMON, Offer, Pair
 from inms_apps.files.contents import Contents, Place, Row
 from inms_apps.files.fields import plain_name
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from inms.embedding import embedder
+from inms.retrieval import embedders as embedder
 from inms.testing import FastEmbedder
 from inms_apps.cli import main
 

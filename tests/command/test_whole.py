@@ -201,12 +201,12 @@ def test_a_pool_embedded_by_an_object_needs_it_only_to_embed(inms):
 
 def test_looking_leaves_anothers_waiting_pair_alone(inms, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("inms.writing.worker.Worker._enqueue", lambda self, jobs: None)
+        patch.setattr("inms.ingest.worker.Worker._enqueue", lambda self, jobs: None)
         writer = SharedMemory()
         writer.agent("alice").submit(*ROME)
         writer.close(0)
     monkeypatch.setenv("INMS_LABELLER", "llm")
-    monkeypatch.setattr("inms.writing.worker.Worker._start", lambda self: pytest.fail("It began to judge."))
+    monkeypatch.setattr("inms.ingest.worker.Worker._start", lambda self: pytest.fail("It began to judge."))
     assert inms("stats", "--json").json["backlog"] == 1
 
 

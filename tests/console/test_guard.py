@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 import pytest
 
 from inms import SharedMemory, StorageError
-from inms.storage.census import Census
+from inms.admin.counts import Census
 from inms_apps.console.forms import MAX_BODY_BYTES
 from tests.console.conftest import MARKUP, PAGES, propose, signed_in, words
 

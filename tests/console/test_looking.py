@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from inms.storage import census
+from inms.admin import counts as census
 from inms.testing import FakeClock, ScriptedJudge
 from inms_apps.console import charts
 from inms_apps.console.pages.teaching import draw

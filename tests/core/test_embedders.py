@@ -8,8 +8,8 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from llama_index.core.embeddings import MockEmbedding
 
 from inms import EmbedderMismatchError, MissingExtraError, ModelError, SharedMemory
-from inms.embedding.embedder import DEFAULT, TextEmbedder
 from inms.plugin import Link
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
 from inms.testing import FastEmbedder
 
 MOROCCO = ("A week in Morocco?", "Marrakech, the Sahara, then Fez.")

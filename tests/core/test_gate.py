@@ -10,8 +10,10 @@ from langchain_core.runnables import RunnableLambda
 from llama_index.core.llms import CompletionResponse, MockLLM
 
 from inms import ModelError, SettingsError
-from inms.scoring import form, model_calls, rubric_prompt
-from inms.scoring.rubrics import Rubrics
+from inms.ingest import junk as form
+from inms.ingest.judges import rubric_prompt
+from inms.ingest.judges.rubrics import Rubrics
+from inms.runtime import model_calls
 from inms.testing import FakeClock, ScriptedJudge
 
 PAIR = ("How do I list hidden files?", "Run ls -a in the folder.")

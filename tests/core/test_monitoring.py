@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from inms import ModelError, monitoring
+from inms import ModelError
+from inms.runtime import monitoring
 from inms.testing import FakeClock, FastEmbedder, ScriptedJudge
 from langchain_inms import with_shared_memory
 from tests.conftest import judged
@@ -142,7 +143,7 @@ def test_a_failure_is_told_by_its_kind(watch, open_pool):
         agent.recall(PROMPT)
     for span in (watch.spans("inms.recall")[0], watch.spans("inms.judge")[1]):
         assert (span.status.status_code, span.attributes["error.type"]) == (StatusCode.ERROR, "ModelError")
-    assert watch.counts("inms.failures", "inms.stage") == {"scoring": 1}
+    assert watch.counts("inms.runtime.failures", "inms.stage") == {"scoring": 1}
     assert "EchoingError (400)" in watch.caplog.text
     assert "canary" not in watch.everything()
 

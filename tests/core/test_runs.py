@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from llama_index.core.utils import get_tokenizer
 
 from inms import Hit, SettingsError
-from inms.injection import fit, without_injection
 from inms.plugin import Link, reasons
 from inms.plugin.follow_ups import borrows_from_earlier_turns, leans_on_earlier_turns
-from inms.records import as_datetime
+from inms.retrieval.injection import fit, without_injection
 from inms.testing import FastEmbedder, ScriptedJudge
 from inms.text import tokens
+from inms.types import as_datetime
 
 QUESTION = "What should I see in Rome?"
 

@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from inms.errors import ModelError
-from inms.governance.personal import without_personal_data
-from inms.governance.secrets import find_secrets, without_secrets
+from inms.ingest.personal_data import without_personal_data
+from inms.ingest.prompt_injection import addressee
+from inms.ingest.secrets import find_secrets, without_secrets
 from inms.learning.labellers import estimate
-from inms.scoring.addressing import addressee
 from inms_apps.datasets import read_examples
 
 ALNUM = string.ascii_letters + string.digits
@@ -126,7 +126,7 @@ def test_placeholders_hashes_and_code_are_left_alone(text):
 def test_the_library_is_loaded_late_and_leaves_warnings_as_they_were():
     program = """
 import sys, warnings
-from inms.governance.secrets import find_secrets
+from inms.ingest.secrets import find_secrets
 shown_by = warnings.showwarning
 find_secrets("Plain prose.")
 assert "detect_secrets" not in sys.modules

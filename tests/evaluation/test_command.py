@@ -9,7 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 from inms import InputError, ModelError, StorageError
-from inms.embedding.embedder import TextEmbedder
+from inms.retrieval.embedders import TextEmbedder
 from inms.testing import FastEmbedder, ScriptedJudge
 from inms_apps.cli.evaluate import evaluate
 from tests.evaluation.chat_server import chat_server, copy_last_example

@@ -61,7 +61,7 @@ def test_a_broken_judge_is_an_error_and_no_rejection(inms, save, judged):
 
 
 def test_an_import_stops_when_the_judge_gives_no_verdicts(inms, save, judged, monkeypatch):
-    monkeypatch.setattr("inms.transfer.offering.BATCH", 2)
+    monkeypatch.setattr("inms.transfer.submitting.BATCH", 2)
     monkeypatch.setenv("INMS_JUDGE_CALLS_PER_DAY", "0")
     file = save("faq.csv", FAQ + "Where is Rome?,In Italy.\n")
     done = inms("import", file, "--json")

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from inms import SharedMemory
-from inms.storage.schema import pairs
+from inms.ledger.tables import pairs
 from inms.testing import FakeClock, FastEmbedder, ScriptedJudge
 from inms.transfer.format import Memory
 from inms.transfer.restoring import Restoration

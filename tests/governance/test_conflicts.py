@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from inms import InputError
-from inms.embedding.embedder import DEFAULT, TextEmbedder
-from inms.governance import likeness
-from inms.governance.policy import DomainPolicy
-from inms.injection import Injection
+from inms.access.policy import DomainPolicy
+from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.retrieval.injection import Injection
+from inms.text import comparison as likeness
 from tests.governance.common import DAY, PORT, answers
 
 

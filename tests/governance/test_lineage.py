@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from inms.governance.derivation import Source, descent
+from inms.ingest.lineage import Source, descent
 from inms.plugin.link import Link
-from inms.records import Pair
+from inms.types import Pair
 from tests.governance.common import LOGIN, REFUNDS, only_on_sqlite
 
 OUTAGE = (

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from inms import InputError, SettingsError
-from inms.governance.policy import AgentPolicy, DomainPolicy, GrantPolicy, Policy, SpacePolicy
+from inms.access.policy import AgentPolicy, DomainPolicy, GrantPolicy, Policy, SpacePolicy
 from tests.governance.common import DAY, LOGIN, REFUNDS, answers, only_on_sqlite
 
 POLICY = """

@@ -2,9 +2,9 @@ import pytest
 from sqlalchemy import delete, update
 
 from inms import InputError, StorageError
-from inms.injection import Injection
+from inms.ledger.tables import audit
 from inms.plugin.link import Link
-from inms.storage.schema import audit
+from inms.retrieval.injection import Injection
 from tests.governance.common import LOGIN, REFUNDS, actions, answers, files_holding, only_on_sqlite
 
 

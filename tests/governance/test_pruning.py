@@ -1,6 +1,6 @@
 import pytest
 
-from inms.governance import likeness
+from inms.text import comparison as likeness
 from tests.governance.common import DAY, LOGIN, PORT, REFUNDS, answers
 
 

@@ -7,14 +7,14 @@ from alembic.config import Config
 from sqlalchemy import MetaData, Table, insert, update
 
 from inms import maintenance
-from inms.embedding.embedder import TextEmbedder
-from inms.storage import migrations
-from inms.storage.fingerprints import fingerprint
-from inms.storage.postgres import PostgresDatabase
-from inms.storage.schema import pack
-from inms.storage.sqlite import SqliteDatabase
+from inms.ledger import migrations
+from inms.ledger.fingerprints import fingerprint
+from inms.ledger.postgres import PostgresDatabase
+from inms.ledger.sqlite import SqliteDatabase
+from inms.ledger.tables import pack
+from inms.retrieval.embedders import TextEmbedder
+from inms.retrieval.pool_embedder import PROBE
 from inms.testing import FastEmbedder
-from inms.vector_space import PROBE
 from tests.governance.common import LOGIN, REFUNDS, answers
 
 

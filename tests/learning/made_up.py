@@ -8,7 +8,7 @@ from inms.learning.labellers import learn_from_answers
 from inms.learning.neighbourhood import Neighbourhood
 from inms.learning.ranker import Ranker
 from inms.learning.trust import NEWCOMER, Producer, doubts
-from inms.records import Candidate
+from inms.types import Candidate
 
 SERVING = replace(Ranker(), trials=100, learned=1.0)
 

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from inms import InputError, SettingsError, failures, maintenance
+from inms import InputError, SettingsError, maintenance
+from inms.runtime import failures
 from inms.testing import FastEmbedder
 
 FILLER = [f"word{number}" for number in range(40)]

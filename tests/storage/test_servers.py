@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import text
 
 from inms import SettingsError, SharedMemory, StorageError
-from inms.storage import verdicts
+from inms.ingest import verdicts
 from inms.testing import ScriptedJudge
 from tests.storage.pairs import assert_all_findable, fill, found, only_on_servers, pair, plain_client
 from tests.storage.servers import make_certificate, until_it_works

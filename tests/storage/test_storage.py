@@ -12,9 +12,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from inms import EmbedderMismatchError, InputError, StorageError
-from inms.storage import copying
-from inms.storage.exact import ExactSearch
-from inms.storage.migrations import VERSION_TABLE
+from inms.ledger import copying
+from inms.ledger.migrations import VERSION_TABLE
+from inms.retrieval.exact import ExactSearch
 from inms.testing import FastEmbedder, ScriptedJudge
 from tests.storage.pairs import (
     assert_all_findable,

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inms import SettingsError, Step, failures
-from inms.injection import without_injection
+from inms import SettingsError, Step
+from inms.retrieval.injection import without_injection
+from inms.runtime import failures
 from inms.text import tokens
 from inms.trajectories.guidance import fitted
 from inms.trajectories.keys import Moment

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from inms import AccessError, InputError, SharedMemory
-from inms.storage.browsing import Browsing
+from inms.admin.browsing import Browsing
 from inms_apps.console.forms import BY, EarlyPageNumber, Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import done, render

@@ -10,10 +10,10 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from inms import InputError, Record, SharedMemory
+from inms.admin.browsing import Browsing
+from inms.admin.counts import Census
 from inms.limits import MAX_NAME_CHARS
 from inms.statuses import STATUSES, Status
-from inms.storage.browsing import Browsing
-from inms.storage.census import Census
 from inms_apps.console.forms import BY, Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import done, render, url

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from inms import Record, SharedMemory
-from inms.records import as_datetime, as_datetime_or_none
-from inms.storage.browsing import Browsing
-from inms.storage.catalogue import KINDS
-from inms.storage.census import DAY, SCORE_BAND, Census, Tally
+from inms.admin.browsing import Browsing
+from inms.admin.counts import DAY, SCORE_BAND, Census, Tally
+from inms.ledger.records import KINDS
+from inms.types import as_datetime, as_datetime_or_none
 from inms_apps.console import charts
 from inms_apps.console.forms import Fields, Name, Pool, parsed
 from inms_apps.console.rendering import render

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from inms import InputError, SharedMemory
-from inms.storage.browsing import Browsing
-from inms.storage.census import Census
+from inms.admin.browsing import Browsing
+from inms.admin.counts import Census
 from inms_apps.console.forms import BY, Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import done, render

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from inms.storage.census import RECENT, Census, Tally
+from inms.admin.counts import RECENT, Census, Tally
 from inms_apps.console.forms import Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import render

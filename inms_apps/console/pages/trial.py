@@ -6,9 +6,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from inms import InmsError, SharedMemory
-from inms.injection import Injection
+from inms.admin.counts import Census
 from inms.limits import MAX_K
-from inms.storage.census import Census
+from inms.retrieval.injection import Injection
 from inms_apps.console.forms import Fields, Name, Pool, parsed
 from inms_apps.console.rendering import render
 

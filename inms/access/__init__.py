@@ -1,0 +1,1 @@
+"""Who may read and write what: tenants, spaces, grants and the policy."""

@@ -1,0 +1,132 @@
+"""Decides what an agent may read and write, from the ledger's policy, spaces and grants as they are now."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from inms.access import store as access_store
+from inms.access.policy import Policy, read_policy
+from inms.access.rights import GrantRules, SpaceRules, kind_of, right_in
+from inms.access.store import AccessStore
+from inms.errors import AccessError
+from inms.ledger.changes import changing
+from inms.ledger.database import Database
+from inms.ledger.state import State, read_state
+from inms.protocols import Clock
+from inms.types import Actor, Scope
+
+_CACHED_AGENTS = 10_000
+
+
+class Permit(NamedTuple):
+    """Leave to write in a space: under this grant, and through review or not."""
+
+    space: SpaceRules
+    grant: GrantRules | None
+    through_review: bool
+
+
+class Rules:
+    """One revision of the rules, read from the ledger as they are needed. Expiry needs no new revision."""
+
+    def __init__(self, store: AccessStore, revision: int) -> None:
+        self.revision = revision
+        self._store = store
+        self._agents: dict[str, tuple[dict[str, SpaceRules], dict[str | None, list[GrantRules]]]] = {}
+
+    @cached_property
+    def policy(self) -> Policy:
+        return read_policy(self._store.policy())
+
+    def is_background(self, actor: Actor) -> bool:
+        role = self.policy.agent(actor.name).role
+        return actor.background if role is None else role == "background"
+
+    def scope(self, actor: Actor, domains: tuple[str, ...] | None, tenant: str, now: float) -> Scope:
+        spaces, grants = self._of(actor.name)
+        open_to_it = [
+            s for s in spaces.values() if right_in(s, actor.name, grants.get(s.name, ()), now)[0] != "none"
+        ]
+        told = self.policy.agent(actor.name).reads_unreviewed
+        return Scope(
+            domains,
+            tenant,
+            spaces=tuple(space.name for space in open_to_it),
+            kept_since={s.name: since for s in spaces.values() if (since := s.kept_since(now)) is not None},
+            handed=tuple(
+                id for grant in grants.get(None, ()) if grant.is_live(now) for id in grant.memory_ids
+            ),
+            unreviewed=self.is_background(actor) or (actor.reads_unreviewed if told is None else told),
+        )
+
+    def owned_by(self, agent: str) -> list[str]:
+        return [space.name for space in self._of(agent)[0].values() if space.owner == agent]
+
+    def permit(self, agent: str, name: str, now: float) -> Permit | None:
+        spaces, grants = self._of(agent)
+        if name not in spaces:
+            return None
+        right, grant = right_in(spaces[name], agent, grants.get(name, ()), now)
+        return Permit(spaces[name], grant, right == "propose") if right in ("propose", "write") else None
+
+    def _of(self, agent: str) -> tuple[dict[str, SpaceRules], dict[str | None, list[GrantRules]]]:
+        if (known := self._agents.get(agent)) is None:
+            # Spaces first: a grant made between the two reads then narrows a right, and never widens one.
+            spaces = {space.name: space for space in self._store.spaces(agent)}
+            grants = defaultdict(list)
+            for grant in self._store.grants(agent=agent):
+                grants[grant.space].append(grant)
+            # It has no right in these, but their retention holds for what it was handed.
+            handed = [id for grant in grants.get(None, ()) for id in grant.memory_ids]
+            spaces = {space.name: space for space in self._store.spaces_holding(handed)} | spaces
+            if len(self._agents) >= _CACHED_AGENTS:
+                self._agents.clear()
+            known = self._agents[agent] = spaces, dict(grants)
+        return known
+
+
+class Guard:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self.store = AccessStore(database)
+        self._database = database
+        self._clock = clock
+        self._rules = Rules(self.store, revision=-1)
+
+    def rules(self, state: State | None = None) -> Rules:
+        revision, rules = (state or read_state(self._database)).rules, self._rules
+        if rules.revision != revision:
+            rules = self._rules = Rules(self.store, revision)
+        return rules
+
+    def permit(self, rules: Rules, agent: str, name: str) -> Permit:
+        """Raises AccessError. An agent's private space, and a task's, come to be with their first write."""
+        if permit := rules.permit(agent, name, self._clock()):
+            return permit
+        if _is_made_by_writing(agent, name):
+            with changing(self._database, agent, self._clock) as change:
+                if access_store.stored_space(change.connection, name) is None:
+                    access_store.put_space(change, rules.policy.new_space(name, agent))
+            if permit := self.rules().permit(agent, name, self._clock()):
+                return permit
+        raise AccessError(self._why_not(agent, name))
+
+    def refusal(self, agent: str, name: str) -> str | None:
+        """Why `permit` would raise, or None. This makes no space."""
+        is_new = _is_made_by_writing(agent, name) and self.store.space(name) is None
+        return (
+            None if is_new or self.rules().permit(agent, name, self._clock()) else self._why_not(agent, name)
+        )
+
+    def _why_not(self, agent: str, name: str) -> str:
+        space = self.store.space(name)
+        if space is None:
+            return f"There is no space {name!r}. Make it with pool.access.set_space(), `inms spaces set` or the policy."
+        if space.ended_at is not None:
+            return f"The space {name!r} was collected when its task ended. Name a new task."
+        grants = self.store.grants(agent=agent, space=name)
+        lapsed = " Its grant has ended." if grants and not grants[-1].is_live(self._clock()) else ""
+        return f"The agent {agent!r} may not write to the space {name!r}.{lapsed} Ask {space.owner!r} for a grant."
+
+
+def _is_made_by_writing(agent: str, name: str) -> bool:
+    return kind_of(name) == "task" or name == f"private:{agent}"

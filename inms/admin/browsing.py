@@ -1,0 +1,72 @@
+"""The ledger's lists for people, a page at a time."""
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import ColumnElement, Executable, func, or_, select
+
+from inms.ledger.database import Database
+from inms.ledger.records import Catalogue
+from inms.ledger.tables import AnyRow, lineage, pairs, runs, uses
+from inms.trajectories.store import guidance
+from inms.types import Record
+
+# Adding "" to a column keeps SQLite from an index on it, where another suits the query better.
+_KEPT = pairs.c.status + "" != "forgotten"
+_TOTAL = func.count().over().label("total")
+_RUNS = (
+    select(*runs.c["id", "agent", "tenant", "created_at"], pairs.c.id.label("pair_id"), pairs.c.status)
+    .outerjoin_from(runs, pairs, (runs.c.pair_id == pairs.c.id) & _KEPT)
+    .order_by((runs.c.created_at + 0).desc())
+)
+
+
+class Browsing:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def find(
+        self, status: str, kind: str, equal: Mapping[str, str], words: Sequence[str], skip: int, limit: int
+    ) -> list[Record]:
+        """Memories whose columns are `equal` to the values and whose texts hold all `words`, newest first."""
+        matches = [pairs.c[name] + "" == value for name, value in equal.items()] + list(map(_holds, words))
+        ids = select(pairs.c.id).where(pairs.c.status == status, pairs.c.kind == kind, *matches)
+        page = ids.order_by(pairs.c.created_at.desc(), pairs.c.id.desc()).offset(skip).limit(limit)
+        return self.records([row.id for row in self._database.rows(page)])
+
+    def records(self, ids: Sequence[str]) -> list[Record]:
+        """In the order given, without those that were forgotten."""
+        found = Catalogue(self._database).by_ids(ids)
+        return [found[each] for each in ids if each in found]
+
+    def derived(self, memory_id: str, limit: int) -> tuple[int, list[Record]]:
+        """How many memories were written with this one in view, and the latest of them."""
+        children = select(lineage.c.pair_id).where(lineage.c.source_id == memory_id)
+        query = select(pairs.c.id, _TOTAL).where(pairs.c.id.in_(children), _KEPT)
+        total, rows = self._counted(query.order_by(pairs.c.created_at.desc()).limit(limit))
+        return total, self.records([row.id for row in rows])
+
+    def runs_shown(self, memory_id: str, limit: int) -> tuple[int, Sequence[AnyRow]]:
+        """How many runs were shown this memory, and the latest of them."""
+        users = select(uses.c.run_id).where(uses.c.memory_id == memory_id)
+        query = _RUNS.add_columns(_TOTAL).where(runs.c.id.in_(users))
+        return self._counted(query.limit(limit))
+
+    def guidance_from(self, trajectory_id: str, limit: int) -> tuple[int, Sequence[AnyRow]]:
+        """How often steps of this trajectory were given as guidance, and the latest times."""
+        given = select(*guidance.c["consumer", "tenant", "created_at", "run_id", "step"], _TOTAL)
+        latest = given.where(guidance.c.memory_id == trajectory_id).order_by(guidance.c.created_at.desc())
+        return self._counted(latest.limit(limit))
+
+    def runs(self, ids: Sequence[str]) -> Sequence[AnyRow]:
+        return self._database.rows(_RUNS.where(runs.c.id.in_(ids)))
+
+    def _counted(self, query: Executable) -> tuple[int, Sequence[AnyRow]]:
+        rows = self._database.rows(query)
+        return rows[0].total if rows else 0, rows
+
+
+def _holds(word: str) -> ColumnElement[bool]:
+    # SQLite knows the cases of ASCII letters only.
+    spellings = [word] if word.isascii() else sorted({word, word.lower(), word.title(), word.upper()})
+    texts = (pairs.c.prompt, pairs.c.answer)
+    return or_(*(text.icontains(spelling, autoescape=True) for text in texts for spelling in spellings))

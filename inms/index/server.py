@@ -1,0 +1,151 @@
+"""The Chroma collection on a server, or on Chroma Cloud. Its mark is its metadata."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import AbstractContextManager
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from tenacity import retry, retry_if_exception, stop_after_attempt
+
+from inms.errors import SettingsError, StorageError
+from inms.index.backend import (
+    CONFIGURATION,
+    ForeignCollectionError,
+    Mark,
+    Opened,
+    Site,
+    collection_of,
+    start_chroma,
+)
+from inms.ledger.database import Database
+from inms.settings import PoolSettings
+from inms.types import Vectors
+
+if TYPE_CHECKING:
+    from chromadb.api import ServerAPI
+    from chromadb.api.models.Collection import Collection
+
+# Chroma Cloud's documented quotas.
+_MOST_DOCUMENT_BYTES = 16_384
+_MOST_ROWS_A_WRITE = 300
+_MOST_CONCURRENT_READS = 10
+
+_PREFIX = "inms_"
+# A recall can do without the server, so it does not wait for it as long as a write does.
+_QUERY_TIMEOUT = 2.0
+
+
+class ServerSite(Site):
+    remedy = "Check that the server is up, and that chroma_url and chroma_token are right."
+    batch_rows = _MOST_ROWS_A_WRITE
+    opening_writes = False
+
+    def __init__(self, settings: PoolSettings, database: Database, ledger_id: str) -> None:
+        address = urlsplit(settings.chroma_url or "")
+        if address.scheme not in ("http", "https") or not address.hostname or address.username:
+            raise SettingsError(
+                "chroma_url must look like https://host:port, with any token in chroma_token rather than in it."
+            )
+        self.location = f"{settings.chroma_url} (collection {settings.chroma_collection!r})"
+        self._settings = settings
+        self._database = database
+        self._ledger_id = ledger_id
+        self._reads = threading.BoundedSemaphore(_MOST_CONCURRENT_READS)
+        self._connection: tuple[ServerAPI, dict[str, str]] | None = None
+
+    def lock(self, wait: float) -> AbstractContextManager[bool]:
+        return self._database.lock("chroma", wait)
+
+    def read_mark(self) -> Mark | None:
+        if (collection := self._find()) is None:
+            return None
+        stored = collection.metadata
+        return Mark(**{field.name: stored.get(_PREFIX + field.name, field.default) for field in fields(Mark)})
+
+    def write_mark(self, mark: Mark) -> None:
+        self.open(mark).collection.modify(metadata=_as_metadata(mark))
+
+    def open(self, mark: Mark) -> Opened:
+        collection = self._find()
+        if collection is None or collection.metadata[_PREFIX + "generation"] != mark.generation:
+            raise StorageError(f"The Chroma collection at {self.location} was replaced meanwhile.")
+        return Opened(collection, lambda: None)
+
+    def create(self, mark: Mark) -> Opened:
+        self.discard()
+        api, address = self._connect()
+        model = api.create_collection(configuration=CONFIGURATION, metadata=_as_metadata(mark), **address)  # type: ignore[arg-type]
+        return Opened(collection_of(api, model), lambda: None)
+
+    def discard(self) -> None:
+        if self._find() is not None:
+            api, address = self._connect()
+            api.delete_collection(**address)
+
+    # The server says this when a query meets a write.
+    @retry(
+        retry=retry_if_exception(lambda e: "Error finding id" in str(e)),
+        stop=stop_after_attempt(3),
+        reraise=True,
+    )
+    def nearest(self, opened: Opened, vector: Vectors, count: int, where: dict[str, Any] | None) -> list[str]:
+        with self._reads:
+            return super().nearest(opened, vector, count, where)
+
+    def document(self, text: str) -> str:
+        return text.encode()[:_MOST_DOCUMENT_BYTES].decode(errors="ignore")
+
+    def _find(self) -> Collection | None:
+        api, address = self._connect()
+        from chromadb.errors import NotFoundError
+
+        try:
+            collection = collection_of(api, api.get_collection(**address))
+        except NotFoundError:
+            return None
+        if (collection.metadata or {}).get(_PREFIX + "ledger_id") != self._ledger_id:
+            raise ForeignCollectionError(
+                f"The Chroma collection at {self.location} belongs to another ledger. "
+                "Point ledger_url at that ledger, or name another chroma_collection."
+            )
+        return collection
+
+    def _connect(self) -> tuple[ServerAPI, dict[str, str]]:
+        if self._connection is None:
+            settings = self._settings
+            token = settings.chroma_token and settings.chroma_token.get_secret_value()
+            _, api = start_chroma(
+                chroma_api_impl="chromadb.api.fastapi.FastAPI",
+                chroma_server_host=(settings.chroma_url or "").rstrip("/"),
+                chroma_server_http_port=8000,
+                chroma_server_ssl_verify=str(settings.chroma_ca_file) if settings.chroma_ca_file else None,
+                # Cloud reads the first; a proxy before one's own server, as a rule, the second.
+                chroma_server_headers={"X-Chroma-Token": token, "Authorization": f"Bearer {token}"}
+                if token
+                else {},
+            )
+            # Chroma's client has no setting for a timeout.
+            api._session.event_hooks["request"].append(self._set_timeout)  # type: ignore[attr-defined]
+            identity = api.get_user_identity()
+            tenants = [name for name in [identity.tenant] if name and name != "*"]
+            databases = [name for name in identity.databases or [] if name != "*"]
+            address = {
+                "name": settings.chroma_collection,
+                "tenant": settings.chroma_tenant or next(iter(tenants), "default_tenant"),
+                "database": settings.chroma_database or next(iter(databases), "default_database"),
+            }
+            self._connection = api, address
+        return self._connection
+
+    def _set_timeout(self, request: Any) -> None:
+        seconds = self._settings.storage_timeout
+        if request.url.path.endswith("/query"):
+            seconds = min(seconds, _QUERY_TIMEOUT)
+        request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write", "pool"), seconds)
+
+
+def _as_metadata(mark: Mark) -> dict[str, Any]:
+    return {_PREFIX + name: value for name, value in asdict(mark).items()}

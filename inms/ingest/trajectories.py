@@ -1,0 +1,51 @@
+"""What the gate does differently for a trajectory: its form checks, its judging, and its keys."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inms.ingest.judges.kinds import Judge, RubricJudge
+from inms.ingest.prompt_injection import addressee
+from inms.ingest.verdicts import StepKey
+from inms.protocols import Embedder
+from inms.trajectories.keys import moment_of
+from inms.trajectories.steps import Trajectory, shortened
+from inms.types import Assessment, Pair
+
+_JUDGED_CHARS = 20_000
+
+
+def fault(pair: Pair) -> str | None:
+    """Why this run is not worth keeping, or None."""
+    run = Trajectory.from_json(pair.answer)
+    if not pair.prompt.strip():
+        return "The task is empty. Pass what the agent was asked to do."
+    if not run.steps or not all(step.action.strip() for step in run.steps):
+        return "The run has no steps, or one with no action. Pass (observation, action) pairs."
+    if whom := next(filter(None, map(addressee, (pair.prompt, *run.texts()))), None):
+        return f"The run holds text that is addressed to {whom}."
+    return None
+
+
+def assess(waiting: Sequence[Pair], judge: Judge) -> list[Assessment]:
+    """The judge's word on pairs, and on those runs whose writer did not say how they went."""
+    shown = [pair if pair.kind == "pair" else _heard(pair, judge) for pair in waiting]
+    asked = [pair for pair in shown if isinstance(pair, Pair)]
+    answers = iter(judge.assess(asked) if asked else ())
+    return [next(answers) if isinstance(each, Pair) else each for each in shown]
+
+
+def step_keys(pair: Pair, embedder: Embedder) -> list[StepKey]:
+    steps = Trajectory.from_json(pair.answer).steps
+    texts = [moment_of(pair.prompt, steps, position).key for position in range(len(steps))]
+    return list(map(StepKey, texts, (step.action for step in steps), embedder.embed(texts)))
+
+
+def _heard(pair: Pair, judge: Judge) -> Pair | Assessment:
+    run = Trajectory.from_json(pair.answer)
+    if run.success:
+        return Assessment(None, "Its writer reported success.", {})
+    if run.reward is not None:
+        return Assessment(100 * run.reward, "The score is its reward.", {})
+    # A function that checks answers knows nothing of transcripts.
+    whole = isinstance(judge, RubricJudge) or not run.outcome
+    return replace(pair, answer=shortened(run.transcript(), _JUDGED_CHARS) if whole else run.outcome)

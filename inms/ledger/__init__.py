@@ -1,0 +1,1 @@
+"""The SQL database that holds the truth: connections, tables, migrations and the sequence of changes."""

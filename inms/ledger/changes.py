@@ -1,0 +1,89 @@
+"""Changes to stored memories, made so that every index and cache learns of them and the audit trail has them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, select, update
+
+from inms.ledger import audit
+from inms.ledger.database import Database
+from inms.ledger.state import advance
+from inms.ledger.tables import AnyRow, lineage, pairs, staged_vectors
+from inms.protocols import Clock
+
+# Shared, or on its way to be.
+LIVE = ("accepted", "review", "pending", "failed")
+
+_EMPTIED = {
+    "prompt": "",
+    "answer": "",
+    "evidence": None,
+    "vector": None,
+    "fingerprint": pairs.c.id,
+}
+
+
+class Change:
+    """One actor's transaction. It holds the ledger's lock, so what it reads stays as it is."""
+
+    def __init__(self, database: Database, connection: Connection, actor: str, at: float) -> None:
+        self.database = database
+        self.connection = connection
+        self.actor = actor
+        self.at = at
+        self.moved_any = False
+
+    def rows(self, query: Select[*tuple[Any, ...]]) -> Sequence[AnyRow]:
+        return self.connection.execute(query).all()
+
+    def among(self, column: ColumnElement[str], values: Collection[str]) -> ColumnElement[bool]:
+        return self.database.among(column, list(values))
+
+    def note(self, action: str, subjects: Collection[str], **detail: object) -> None:
+        entries = (audit.entry(self.at, self.actor, action, subject, **detail) for subject in subjects)
+        audit.append(self.connection, entries)
+
+    def move(self, ids: Collection[str], **values: object) -> None:
+        """Give memories, and the steps of those that are trajectories, these values and a new `seq`."""
+        moved = self._with_steps(ids)
+        if moved:
+            self.moved_any = True
+            first = advance(self.connection, len(moved)).head - len(moved) + 1
+            change = (
+                update(pairs).where(pairs.c.id == bindparam("moved")).values(seq=bindparam("to"), **values)
+            )
+            self.connection.execute(change, [{"moved": id, "to": seq} for seq, id in enumerate(moved, first)])
+
+    def forget(self, ids: Collection[str], action: str = "forgotten", **detail: object) -> None:
+        """The rows stay, emptied: readers learn of the removal from them, and lineage passes through them.
+
+        A rejected pair that was shown one of them goes too: it may be a copy, which nobody would think to forget.
+        Where they go on request, so does one that is not judged yet.
+        """
+        on_request = action == "forgotten"
+        unshared = ("rejected", "skipped", *(("pending", "failed") if on_request else ()))
+        children = pairs.c.id.in_(select(lineage.c.pair_id).where(self.among(lineage.c.source_id, ids)))
+        copies = self.rows(select(pairs.c.id).where(children, (pairs.c.status + "").in_(unshared)))
+        gone = list(dict.fromkeys((*ids, *(row.id for row in copies))))
+        staged = self.among(staged_vectors.c.pair_id, self._with_steps(gone))
+        self.move(gone, status="forgotten", reason="" if on_request else f"It was {action}.", **_EMPTIED)
+        self.connection.execute(delete(staged_vectors).where(staged))
+        self.note(action, gone, **detail)
+
+    def _with_steps(self, ids: Collection[str]) -> list[str]:
+        found = [
+            row
+            for column in (pairs.c.id, pairs.c.parent_id)
+            for row in self.rows(select(pairs.c.id, pairs.c.seq).where(self.among(column, ids)))
+        ]
+        return [row.id for row in sorted(found, key=lambda row: row.seq or 0)]
+
+
+@contextmanager
+def changing(database: Database, actor: str, clock: Clock) -> Iterator[Change]:
+    with database.write() as connection:
+        advance(connection, 0)
+        yield Change(database, connection, actor, clock())

@@ -1,0 +1,55 @@
+"""From settings to a ledger and the site of its index."""
+
+from pathlib import Path
+
+import platformdirs
+
+from inms.errors import StorageError, import_extra
+from inms.index.backend import Site
+from inms.index.folder import FolderSite
+from inms.index.server import ServerSite
+from inms.index.sync_helper import SyncHelper
+from inms.ledger import migrations
+from inms.ledger.database import Database
+from inms.ledger.sqlite import LEDGER_FILE, SqliteDatabase
+from inms.ledger.state import read_state
+from inms.settings import PoolSettings, expanded
+
+
+def pool_folder(settings: PoolSettings) -> Path:
+    return expanded(settings.path or platformdirs.user_data_path("inms") / "pool").absolute()
+
+
+def has_ledger(settings: PoolSettings) -> bool:
+    """A server is taken to have one."""
+    return bool(settings.ledger_url) or (pool_folder(settings) / LEDGER_FILE).is_file()
+
+
+def connect_ledger(settings: PoolSettings) -> Database:
+    """In whatever format it has."""
+    if settings.ledger_url:
+        import_extra("psycopg", "postgres")
+        from inms.ledger.postgres import PostgresDatabase
+
+        return PostgresDatabase(settings.ledger_url.get_secret_value(), settings.storage_timeout)
+    return SqliteDatabase(pool_folder(settings), settings.storage_timeout)
+
+
+def open_ledger(settings: PoolSettings) -> Database:
+    database = connect_ledger(settings)
+    try:
+        with database.explained():
+            migrations.upgrade(database)
+    except StorageError:
+        database.close()
+        raise
+    return database
+
+
+def index_site(settings: PoolSettings, database: Database) -> Site:
+    ledger_id = read_state(database).ledger_id
+    if settings.chroma_url:
+        return ServerSite(settings, database, ledger_id)
+    # With the ledger on a server, one folder may serve several ledgers.
+    folder = pool_folder(settings) / (f"index-{ledger_id}" if settings.ledger_url else "index")
+    return FolderSite(folder, settings.chroma_collection, SyncHelper(settings))

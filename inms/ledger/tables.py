@@ -1,0 +1,257 @@
+"""The ledger's tables as they are now. Change them only together with a migration."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Row,
+    Table,
+    Text,
+    false,
+    text,
+)
+
+from inms.types import Vectors
+
+AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
+
+metadata = MetaData()
+_IS_STEP = text("parent_id IS NOT NULL")
+
+# One row. `head` is the last `seq` given out. `space` is renewed whenever the vectors' embedder changes;
+# `probe` is that embedder's vector for a fixed sentence.
+state = Table(
+    "inms_state",
+    metadata,
+    Column("ledger_id", Text, primary_key=True),
+    Column("head", BigInteger, nullable=False),
+    Column("space", Text),
+    Column("embedder", Text),
+    Column("probe", LargeBinary),
+    # Pairs up to `learned_seq` were learned from, in `learned_space`. `revision` rises with all that is learned.
+    Column("revision", BigInteger, nullable=False, server_default="0"),
+    Column("learned_space", Text),
+    Column("learned_seq", BigInteger, nullable=False, server_default="0"),
+    # `rules` rises with each change of the policy, a space or a grant, and `edition` with each purge.
+    Column("rules", BigInteger, nullable=False, server_default="0"),
+    Column("policy", JSON),
+    Column("edition", BigInteger, nullable=False, server_default="1"),
+)
+
+# `seq` is renewed whenever a pair comes into view or leaves it, so that rows past a watermark are the changes.
+# `owner` is the worker that must judge a pending pair. `gate` identifies the judge, rubric and threshold.
+pairs = Table(
+    "inms_pairs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seq", BigInteger),
+    Column("status", Text, nullable=False),
+    Column("domain", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("author", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("score", Double),
+    Column("standing", Double, nullable=False, server_default="0"),
+    Column("owner", Text),
+    Column("rigour", Integer, nullable=False),
+    Column("failures", Integer, nullable=False, server_default="0"),
+    Column("retry_at", Double),
+    Column("vector", LargeBinary),
+    Column("prompt", Text, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("model", Text),
+    Column("run_id", Text),
+    Column("sources", JSON, nullable=False),
+    Column("judge", Text),
+    Column("gate", Text),
+    Column("reason", Text, nullable=False, server_default=""),
+    Column("ranges", JSON),
+    Column("rubric", Text),
+    Column("instructions", Text),
+    Column("confidence", Double),
+    Column("evidence", Text),
+    Column("derived_from", JSON, nullable=False, server_default="[]"),
+    Column("depth", Integer, nullable=False, server_default="0"),
+    # "pair", "trajectory", or "step": a search key of the trajectory `parent_id`, whose status it shares.
+    Column("kind", Text, nullable=False, server_default="pair"),
+    Column("parent_id", Text),
+    Column("space", Text, nullable=False, server_default="common"),
+    Column("grant_id", Text),
+    Column("label", Text),
+    # `unreviewed` is a background agent's work. `needs_review` keeps a pair from every reader until approved.
+    Column("unreviewed", Boolean, nullable=False, server_default=false()),
+    Column("needs_review", Boolean, nullable=False, server_default=false()),
+    Column("reviewer", Text),
+    # Spares a recall the search for conflicts of pairs that never had one.
+    Column("clashed", Boolean, nullable=False, server_default=false()),
+    Column("superseded_by", Text),
+    Index("inms_pairs_once", "fingerprint", "tenant", "domain", "space", unique=True),
+    Index("inms_pairs_by_seq", "seq", unique=True),
+    Index("inms_pairs_by_partition", "domain", "tenant", "space", "kind", "seq"),
+    Index("inms_pairs_by_status", "status", "kind", "created_at", "id"),
+    Index("inms_pairs_by_space", "space", "status", "kind", "unreviewed"),
+    Index("inms_pairs_by_author", "author", "domain", "kind", "status", "created_at", "score"),
+    Index("inms_pairs_by_parent", "parent_id", sqlite_where=_IS_STEP, postgresql_where=_IS_STEP),
+)
+
+# `status` and `reason` are null where the run's own pair gives them.
+runs = Table(
+    "inms_runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("domain", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("memory_ids", JSON, nullable=False),
+    Column("held_out", Boolean, nullable=False),
+    Column("pair_id", Text),
+    Column("status", Text),
+    Column("reason", Text),
+    Index("inms_runs_by_time", "created_at"),
+)
+
+workers = Table(
+    "inms_workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("alive_until", Double, nullable=False),
+)
+
+# `day` counts UTC days from 1970.
+judge_calls = Table(
+    "inms_judge_calls",
+    metadata,
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("calls", Integer, nullable=False),
+)
+
+# The work so far of a change of embedder. `target` identifies the new one.
+staged_vectors = Table(
+    "inms_staged_vectors",
+    metadata,
+    Column("pair_id", Text, primary_key=True),
+    Column("target", Text, nullable=False),
+    Column("vector", LargeBinary, nullable=False),
+)
+
+# The common space has a row only once something was set for it.
+spaces = Table(
+    "inms_spaces",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("everyone", Text, nullable=False),
+    Column("quota", BigInteger),
+    Column("retention_days", Double),
+    Column("review", Boolean, nullable=False),
+    Column("ended_at", Double),
+)
+
+# A handover has `memory_ids` in place of a space. `policy_entry` ties a grant to its lines in the policy.
+grants = Table(
+    "inms_grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("space", Text),
+    Column("right", Text, nullable=False),
+    Column("label", Text),
+    Column("memory_ids", JSON, nullable=False),
+    Column("granted_by", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    Column("policy_entry", Text),
+    Index("inms_grants_by_agent", "agent"),
+)
+
+instructions = Table(
+    "inms_instructions",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+)
+
+# A pair's `sources` and a run's `memory_ids` once more, to be followed from the other end.
+lineage = Table(
+    "inms_lineage",
+    metadata,
+    Column("source_id", Text, primary_key=True),
+    Column("pair_id", Text, primary_key=True),
+    Index("inms_lineage_by_pair", "pair_id"),
+)
+
+uses = Table(
+    "inms_uses",
+    metadata,
+    Column("memory_id", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Index("inms_uses_by_run", "run_id"),
+)
+
+# A conflict is open until it is dismissed, or one of the two is neither accepted nor in review.
+conflicts = Table(
+    "inms_conflicts",
+    metadata,
+    Column("older_id", Text, primary_key=True),
+    Column("newer_id", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    Column("dismissed", Boolean, nullable=False),
+    Index("inms_conflicts_by_newer", "newer_id"),
+)
+
+retractions = Table(
+    "inms_retractions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("criteria", JSON, nullable=False),
+    Column("derived_ids", JSON, nullable=False),
+    Column("run_ids", JSON, nullable=False),
+    Column("undone_at", Double),
+)
+
+# `status` is the one to which the pair goes back.
+retracted = Table(
+    "inms_retracted",
+    metadata,
+    Column("retraction_id", Text, primary_key=True),
+    Column("pair_id", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Index("inms_retracted_by_pair", "pair_id"),
+)
+
+# Triggers refuse updates and deletes, so no memory's text and no tenant's name may go in. Ids sort by time.
+audit = Table(
+    "inms_audit",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("detail", JSON, nullable=False),
+    Index("inms_audit_by_subject", "subject"),
+)
+
+
+def pack(vector: Vectors) -> bytes:
+    return vector.astype("<f4", copy=False).tobytes()
+
+
+def unpack(blobs: Sequence[bytes]) -> Vectors:
+    return np.frombuffer(b"".join(blobs), "<f4").reshape(len(blobs), -1)

@@ -1,0 +1,63 @@
+"""Forgetting, and then erasing from the ledger's files what was forgotten."""
+
+from sqlalchemy import ColumnElement, case, delete, exists, func, select, update
+
+from inms.errors import no_such_memory
+from inms.learning.store import feedback
+from inms.ledger.changes import Change
+from inms.ledger.tables import instructions, pairs, retracted, retractions, runs, state, uses
+from inms.trajectories import store as trajectory_store
+from inms.types import COMMON
+
+_KEPT = (pairs.c.status != "forgotten", pairs.c.kind != "step")
+# Until it is purged, a forgotten row has a seq.
+_UNPURGED = (pairs.c.status == "forgotten", pairs.c.seq.is_not(None))
+# No tenant can have a blank name, and a source that was a tenant's must never pass for common.
+_NAMELESS = case((pairs.c.tenant == COMMON, COMMON), else_=" ")
+
+
+def forget_memory(change: Change, pair_id: str) -> int:
+    if not change.rows(select(pairs.c.id).where(pairs.c.id == pair_id, pairs.c.kind != "step")):
+        raise no_such_memory(pair_id)
+    return _forget(change, pairs.c.id == pair_id)
+
+
+def forget_tenant(change: Change, tenant: str) -> int:
+    its_runs = select(runs.c.id).where(runs.c.tenant == tenant)
+    forgotten = _forget(change, pairs.c.tenant == tenant)
+    change.connection.execute(delete(uses).where(uses.c.run_id.in_(its_runs)))
+    change.connection.execute(delete(feedback).where(feedback.c.run_id.in_(its_runs)))
+    change.connection.execute(delete(runs).where(runs.c.tenant == tenant))
+    trajectory_store.forget_tenant(change.connection, tenant)
+    change.note("tenant forgotten", ["tenant"], memories=forgotten)
+    return forgotten
+
+
+def erase(change: Change) -> int:
+    """Clear what forgotten memories left in other rows, and start an edition, which every index must match."""
+    connection = change.connection
+    count = connection.execute(select(func.count()).where(*_UNPURGED, pairs.c.kind != "step")).scalar_one()
+    # A retraction's reason may quote what it withdrew.
+    quoting = (
+        select(retracted.c.retraction_id).join(pairs, pairs.c.id == retracted.c.pair_id).where(*_UNPURGED)
+    )
+    connection.execute(update(retractions).where(retractions.c.id.in_(quoting)).values(reason=""))
+    trajectory_store.erase(connection)
+    connection.execute(update(pairs).where(*_UNPURGED).values(seq=None, tenant=_NAMELESS))
+    # What a reviewer's edit left of a pair's old text is a hash, which goes with the pair.
+    edited = pairs.alias()
+    went = exists().where(edited.c.id == pairs.c.superseded_by, edited.c.status == "forgotten")
+    hashes = update(pairs).where(pairs.c.status == "forgotten", pairs.c.fingerprint != pairs.c.id, went)
+    connection.execute(hashes.values(fingerprint=pairs.c.id, tenant=_NAMELESS))
+    in_use = select(pairs.c.instructions).where(*_KEPT, pairs.c.instructions.is_not(None)).distinct()
+    if connection.scalar(select(exists().select_from(instructions))):
+        connection.execute(delete(instructions).where(instructions.c.version.not_in(in_use)))
+    connection.execute(update(state).values(edition=state.c.edition + 1))
+    change.note("purged", ["pool"], memories=count)
+    return count
+
+
+def _forget(change: Change, *matching: ColumnElement[bool]) -> int:
+    ids = [row.id for row in change.rows(select(pairs.c.id).where(*matching, *_KEPT))]
+    change.forget(ids)
+    return len(ids)

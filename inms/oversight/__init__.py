@@ -1,1 +1,0 @@
-"""What an operator does to a pool: grants, review, retraction, pruning and erasure."""

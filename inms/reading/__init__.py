@@ -1,1 +1,0 @@
-"""The read path, and the learning that orders what it finds."""

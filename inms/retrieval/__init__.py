@@ -1,0 +1,1 @@
+"""How memories get into a prompt: embedders, search, recall and injection."""

@@ -1,0 +1,150 @@
+"""The nearest accepted memories in a scope. Whatever proposes them, the ledger has the last word."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import ColumnElement, and_, bindparam, or_, select
+
+from inms.access import scope as visibility
+from inms.access.scope import Partition
+from inms.index.sync import MOST_RESULTS, Index
+from inms.ledger.database import Database
+from inms.ledger.fingerprints import fingerprints_of
+from inms.ledger.state import State
+from inms.ledger.tables import pairs, unpack
+from inms.retrieval.exact import ExactSearch, Near, VectorTable
+from inms.types import COMMON, Candidate, Scope, Vectors
+
+# A Candidate's fields, but for its similarity, and then what else tells whether the reader may see it.
+_FIELDS = (*Candidate._fields[:-1], "kind", "status")
+_COLUMNS = [pairs.c[name] for name in _FIELDS]
+_STATUS = _FIELDS.index("status")
+_PARTITION = itemgetter(*map(_FIELDS.index, Partition._fields))
+_WITH_PROMPT = select(pairs.c.id, pairs.c.status, *(pairs.c[name] for name in Partition._fields)).where(
+    pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")),
+    or_(pairs.c.tenant == COMMON, pairs.c.tenant == bindparam("tenant")),
+)
+
+
+class _Query(NamedTuple):
+    state: State
+    vector: Vectors
+    limit: int
+    before: int | None
+    wanted: list[ColumnElement[bool]]
+
+
+class Search:
+    def __init__(self, database: Database, index: Index, exact_rows: int) -> None:
+        self._database = database
+        self._index = index
+        self._exact = ExactSearch(database, exact_rows)
+        self._by_ids = select(*_COLUMNS).where(database.among(pairs.c.id, "ids"))
+
+    def nearest(
+        self,
+        state: State,
+        vector: Vectors,
+        scope: Scope,
+        limit: int,
+        before: int | None = None,
+        prompt: str | None = None,
+    ) -> list[Candidate]:
+        """Nearest first: `limit` of them or, with the index or a filter, at least half if the scope has them.
+
+        `before` keeps to pairs accepted before that seq; where the index is used, fewer may then come back.
+        Pairs with the very `prompt` are never missed, which Chroma's approximate search cannot promise.
+        """
+        query = _Query(state, vector, limit, before, visibility.wanted(scope))
+        tables = {place: self._exact.table(place, state) for place in visibility.partitions_of(scope)}
+        found = self._from_memory(query, {place: table for place, table in tables.items() if table})
+        if large := [place for place, table in tables.items() if table is None]:
+            indexed, watermark = self._from_index(query, large)
+            near = self._with_prompt(prompt, scope, large)[:limit] if prompt is not None else []
+            if watermark < state.head:
+                near += self._scan(query, large, watermark)
+            found += indexed + self._fetch(query, _best(near, limit), large)
+        if scope.handed:
+            found += self._handed(query, scope)
+        # Of equals, the newest comes first.
+        candidates = {candidate.id: candidate for candidate in found}.values()
+        return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
+
+    def _from_memory(self, query: _Query, tables: dict[Partition, VectorTable]) -> list[Candidate]:
+        places, limit = list(tables), query.limit
+        near = [
+            found for table in tables.values() for found in table.nearest(query.vector, limit, query.before)
+        ]
+        found = self._fetch(query, _best(near, limit), places)
+        if query.wanted and len(near) >= limit > 2 * len(found):
+            return self._fetch(query, _best(self._scan(query, places, 0), limit), places)
+        return found
+
+    def _from_index(self, query: _Query, places: list[Partition]) -> tuple[list[Candidate], int]:
+        """Candidates, and the watermark past which the ledger must still be scanned."""
+        limit = query.limit
+        # A filter that most rows pass is slow in Chroma, so it is the last resort.
+        for count, within in ((limit + limit // 5, None), (MOST_RESULTS, None), (MOST_RESULTS, places)):
+            if (answer := self._index.query(query.state, query.vector, count, within)) is None:
+                break
+            ids, watermark = answer
+            found = self._fetch(query, ids, places)
+            if query.before is not None:
+                return [candidate for candidate in found if candidate.seq < query.before], watermark
+            if 2 * len(found) >= limit or len(ids) < min(count, MOST_RESULTS):
+                return found, watermark
+        return [], 0
+
+    def _scan(self, query: _Query, places: list[Partition], after: int) -> list[Near]:
+        return [
+            near
+            for place in places
+            for near in self._exact.scan(place, query.wanted, query.vector, query.limit, after, query.before)
+        ]
+
+    def _with_prompt(self, prompt: str, scope: Scope, places: list[Partition]) -> list[Near]:
+        least, greatest = fingerprints_of(prompt)
+        with self._database.read() as connection:
+            values = {"least": least, "greatest": greatest, "tenant": scope.tenant}
+            rows = connection.execute(_WITH_PROMPT, values).all()
+        return [(1.0, row.id) for row in rows if row.status == "accepted" and _is_among(row[2:], places)]
+
+    def _handed(self, query: _Query, scope: Scope) -> list[Candidate]:
+        shown = and_(visibility.readable_if_granted(scope), pairs.c.kind == scope.kind)
+        handed = select(*_COLUMNS, shown).where(visibility.is_handed(self._database, scope))
+        with self._database.read() as connection:
+            return _candidates([tuple(row) for row in connection.execute(handed) if row[-1]], query.vector)
+
+    def _fetch(self, query: _Query, ids: list[str], places: list[Partition]) -> list[Candidate]:
+        if not ids:
+            return []
+        # Conditions are read as a column: in WHERE, they would draw SQLite away from the primary key.
+        by_ids = self._by_ids.add_columns(and_(*query.wanted)) if query.wanted else self._by_ids
+        fetched = self._database.rows(by_ids, ids=ids)
+        allowed = frozenset(places)
+        rows = [
+            row
+            for row in map(tuple, fetched)
+            if row[_STATUS] == "accepted" and row[-1] and _is_among(_PARTITION(row), allowed)
+        ]
+        return _candidates(rows, query.vector)
+
+
+def _is_among(place: Sequence[object], places: Sequence[Partition] | frozenset[Partition]) -> bool:
+    return place in places or (None, *place[1:]) in places
+
+
+def _best(near: list[Near], limit: int) -> list[str]:
+    return [id for _, id in sorted(near, reverse=True)[:limit]]
+
+
+def _candidates(rows: list[tuple[object, ...]], vector: Vectors) -> list[Candidate]:
+    if not rows:
+        return []
+    *columns, blobs = list(zip(*rows, strict=True))[: len(Candidate._fields) - 1]
+    vectors = unpack(blobs)
+    return list(
+        map(Candidate._make, zip(*columns, vectors, np.vecdot(vectors, vector).tolist(), strict=True))
+    )

@@ -1,0 +1,82 @@
+"""Background work that follows the ledger, a batch at a time: indexing, and learning."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+from inms.runtime import failures, monitoring
+
+# step(wait, head) does one bounded batch, waiting that long for its lock. True: done up to that head.
+Step: TypeAlias = Callable[[float, int], bool]
+
+_LOCK_WAIT = 0.5
+_LONGEST_PAUSE = 60.0
+# A slow round, such as reopening a large index, is followed by a rest this many times as long.
+_REST = 5
+_LONGEST_REST = 10.0
+
+
+class Upkeep:
+    def __init__(
+        self, name: str, step: Step, head: Callable[[], int], delay: float, closing: threading.Event
+    ) -> None:
+        """`delay` lets changes gather before a round of work."""
+        self._name = name
+        self._step = step
+        self._head = head
+        self._delay = delay
+        self._closing = closing
+        self._wanted = threading.Event()
+        self._wakes = self._wakes_served = 0
+        self._starting = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_owed(self) -> bool:
+        return self._wakes > self._wakes_served
+
+    def wake(self, owed: bool = True) -> None:
+        """`owed`: this process made the change, and sees to it before it closes."""
+        self._wakes += owed
+        if self._wanted.is_set():
+            return
+        self._wanted.set()
+        with self._starting:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name=f"inms-{self._name}", daemon=True)
+                self._thread.start()
+
+    def finish(self, deadline: float) -> bool:
+        """Catch up on this thread. False if time ran out, or a step failed."""
+        wakes = self._wakes
+        try:
+            head = self._head()
+            with monitoring.observed(self._name):
+                while not self._step(_LOCK_WAIT, head):
+                    if time.monotonic() >= deadline or self._closing.is_set():
+                        return False
+        except Exception as error:  # noqa: BLE001 - the ledger has it all, and the next round tries again
+            failures.report(self._name, error)
+            return False
+        self._wakes_served = wakes
+        return True
+
+    def stop(self, timeout: float) -> None:
+        """Call once `closing` is set. Waits for the batch under way: cutting one short would cost a rebuild."""
+        self._wanted.set()
+        if self._thread:
+            self._thread.join(timeout)
+
+    def _serve(self) -> None:
+        pause = self._delay
+        while self._wanted.wait() and not self._closing.wait(pause):
+            self._wanted.clear()
+            started = time.monotonic()
+            if self.finish(float("inf")):
+                pause = min(max(self._delay, _REST * (time.monotonic() - started)), _LONGEST_REST)
+            else:
+                pause = min(2 * pause + 1, _LONGEST_PAUSE)
+                self._wanted.set()
+            if self._closing.is_set():
+                return

@@ -1,0 +1,71 @@
+"""Runs calls on threads of our own, so that a caller can stop waiting for one that hangs."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextvars import Context
+from typing import Any, TypeVar
+
+from inms.errors import InmsError
+from inms.runtime import monitoring
+
+T = TypeVar("T")
+
+_MOST_WAITING = 1_000
+_IDLE_SECONDS = 60
+
+
+class Caller:
+    """Unlike a ThreadPoolExecutor's, its threads do not keep a finished program alive when a call hangs."""
+
+    def __init__(self, name: str, most_threads: int) -> None:
+        self._name = name
+        self._most_threads = most_threads
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._threads = 0
+        self._unfinished: set[Future[Any]] = set()
+
+    def start(self, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        call = monitoring.in_current_span(call)
+        with self._changed:
+            if len(self._waiting) >= _MOST_WAITING:
+                raise InmsError(f"{_MOST_WAITING:,} calls are already waiting on {self._name}, which hangs.")
+            if self._busy() >= self._threads and self._threads < self._most_threads:
+                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._waiting.append((future, call))
+            self._unfinished.add(future)
+            self._changed.notify()
+        return future
+
+    def drain(self, timeout: float) -> None:
+        """Wait for the calls that have been started so far."""
+        with self._changed:
+            started = list(self._unfinished)
+        wait(started, timeout)
+
+    def _busy(self) -> int:
+        return sum(not future.done() for future in self._unfinished)
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS):
+                self._threads -= 1
+                return False
+            future, call = self._waiting.popleft()
+        if future.set_running_or_notify_cancel():
+            try:
+                # An empty context keeps the user's callbacks and streams away from our calls.
+                future.set_result(Context().run(call))
+            except BaseException as error:  # noqa: BLE001 - handed to whoever waits
+                future.set_exception(error)
+        with self._changed:
+            self._unfinished.discard(future)
+        return True

@@ -1,0 +1,117 @@
+"""Calls to the user's model or function: timed, budgeted, backed off, and hidden from capture."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from inms.errors import InmsError, ModelError, SettingsError, describe
+from inms.protocols import TextModel
+from inms.runtime import monitoring
+from inms.runtime.executor import Caller
+
+T = TypeVar("T")
+
+_calling_judge = ContextVar("inms_calling_judge", default=False)
+
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 60.0
+# Calls that hang keep their threads; past this many, later calls time out without one.
+_MOST_THREADS = 64
+
+
+class BudgetSpentError(InmsError):
+    """Today's calls are used up."""
+
+
+class RateLimitedError(ModelError):
+    """The provider asked us to slow down."""
+
+
+class NoReplyError(ModelError):
+    """The call ran out of time."""
+
+
+def inside_judge() -> bool:
+    """Whether this code runs within one of our own model calls, which no plugin may capture."""
+    return _calling_judge.get()
+
+
+def model_name(model: object) -> str:
+    name = getattr(model, "model_name", None) or getattr(model, "model", None)
+    return name if isinstance(name, str) else getattr(model, "__qualname__", type(model).__name__)
+
+
+def as_text_model(model: Any) -> TextModel:
+    if hasattr(model, "invoke"):
+        config = {"callbacks": [], "tags": ["nostream"], "run_name": "inms_judge"}
+        return lambda prompt: _text_of(model.invoke(prompt, config))
+    if hasattr(model, "complete"):
+        return lambda prompt: _text_of(model.complete(prompt))
+    if callable(model):
+        return lambda prompt: _text_of(model(prompt))
+    raise SettingsError(
+        f"{model!r} cannot be used as a model. "
+        "Pass a LangChain or LlamaIndex model, or a function from text to text."
+    )
+
+
+def _text_of(reply: object) -> str:
+    text = reply if isinstance(reply, str) else getattr(reply, "text", None)
+    if not isinstance(text, str):
+        raise ModelError(f"The model returned {type(reply).__name__}, not text. Make it return a str.")
+    return str(text)
+
+
+class ModelCalls:
+    def __init__(self, timeout: float, spend: Callable[[], bool], closing: threading.Event) -> None:
+        """`spend` counts one call against the budget, and says whether there was room."""
+        self._timeout = timeout
+        self._spend = spend
+        self._closing = closing
+        self._caller = Caller("inms-model", _MOST_THREADS)
+        self._pause = _FIRST_PAUSE
+        self._resume_at = 0.0
+
+    def __call__(self, call: Callable[[], T]) -> T:
+        # One thread's rate-limit error holds them all back.
+        if self._closing.wait(max(0, self._resume_at - time.monotonic())):
+            raise NoReplyError("The pool closed before the model was asked.")
+        if not self._spend():
+            raise BudgetSpentError("Today's budget of judge calls is spent. Raise judge_calls_per_day.")
+        monitoring.count("judge.calls")
+        future = self._caller.start(lambda: _unseen(call))
+        if not wait([future], self._timeout).done:
+            future.cancel()
+            raise NoReplyError(
+                f"The model gave no reply in {self._timeout:g} s. Check it, or raise judge_timeout."
+            )
+        if (error := future.exception()) is None:
+            self._pause = _FIRST_PAUSE
+            return future.result()
+        if _is_rate_limit(error):
+            self._resume_at = time.monotonic() + min(_retry_after(error) or self._pause, _LONGEST_PAUSE)
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+            raise RateLimitedError(f"The model is rate-limited: {describe(error)}") from error
+        raise ModelError(f"The model failed: {describe(error)}") from error
+
+
+def _unseen(call: Callable[[], T]) -> T:
+    _calling_judge.set(True)
+    return call()
+
+
+def _is_rate_limit(error: BaseException) -> bool:
+    # Providers share no error class.
+    holders = (error, getattr(error, "response", None))
+    words = describe(error).casefold().replace(" ", "").replace("_", "")
+    return any(getattr(holder, "status_code", None) == 429 for holder in holders) or any(
+        sign in words for sign in ("ratelimit", "toomanyrequests", "resourceexhausted", "throttling")
+    )
+
+
+def _retry_after(error: BaseException) -> float | None:
+    seconds = str(getattr(getattr(error, "response", None), "headers", {}).get("retry-after", ""))
+    return float(seconds) if seconds.replace(".", "", 1).isdigit() else None
