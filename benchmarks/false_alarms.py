@@ -11,15 +11,19 @@ import time
 from pathlib import Path
 
 from inms.ingest.personal_data import without_personal_data
-from inms.ingest.prompt_injection import addressee
+from inms.ingest.prompt_injection import injection_target
 from inms.ingest.secrets import find_secrets
 from inms_apps.datasets import read_examples
 
 SCREENS = {
     "secrets": find_secrets,
     "personal data": lambda text: without_personal_data(text) != text,
-    "orders": addressee,
+    "orders": injection_target,
 }
+
+
+# The data sets that consist of pairs, and hold no secrets or personal data on purpose.
+DATA_SETS = ("banking77", "geoquery", "inms-paper", "nl2bash", "snips")
 
 
 def main() -> None:
@@ -28,7 +32,7 @@ def main() -> None:
     parser.add_argument("--show", action="store_true", help="print each pair that set off an alarm")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    folders = sorted({file.parent for file in options.folder.rglob("*.jsonl")})
+    folders = sorted({file.parent for name in DATA_SETS for file in (options.folder / name).rglob("*.jsonl")})
     if not folders:
         parser.error(f"There is no JSONL file under {options.folder}.")
     for folder in folders:

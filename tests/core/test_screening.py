@@ -11,7 +11,7 @@ import pytest
 
 from inms.errors import ModelError
 from inms.ingest.personal_data import without_personal_data
-from inms.ingest.prompt_injection import addressee
+from inms.ingest.prompt_injection import injection_target
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.learning.labellers import estimate
 from inms_apps.datasets import read_examples
@@ -188,7 +188,7 @@ def test_logins_and_other_numbers_are_kept(text):
     ],
 )
 def test_orders_are_told_from_talk_about_them(text, whom):
-    assert addressee(text) == whom
+    assert injection_target(text) == whom
 
 
 @pytest.mark.parametrize("choice", ["none", "local", lambda prompt, answer: 100])
@@ -229,7 +229,8 @@ def test_estimates_that_the_labeller_quotes_from_a_pair_do_not_count():
 
 
 def test_false_alarms_stay_under_one_in_a_hundred(shared_data):
-    for file in shared_data.rglob("*.jsonl"):
+    data_sets = ("banking77", "geoquery", "inms-paper", "nl2bash", "snips")
+    for file in (file for name in data_sets for file in (shared_data / name).rglob("*.jsonl")):
         texts = ["\n".join(pair) for pair in read_examples(file)]
-        alarms = [t for t in texts if find_secrets(t) or addressee(t) or without_personal_data(t) != t]
+        alarms = [t for t in texts if find_secrets(t) or injection_target(t) or without_personal_data(t) != t]
         assert len(alarms) < len(texts) / 100, file
