@@ -19,9 +19,8 @@ from fastapi.testclient import TestClient
 from sqlalchemy import insert, update
 
 from inms import SharedMemory
-from inms.learning import store as learning_store
 from inms.learning.ranker import Ranker
-from inms.ledger import tables as schema
+from inms.ledger import tables
 from inms.testing import FastEmbedder
 from inms_apps.console.app import create_app
 
@@ -60,8 +59,8 @@ def rows_of(number: int, at: float, chance: random.Random) -> dict[object, list[
         "fingerprint": id,
         "author": author,
         "score": chance.uniform(50, 100),
-        "rigour": 0,
-        "vector": schema.pack(vector / np.linalg.norm(vector)),
+        "judge_strength": 0,
+        "vector": tables.pack(vector / np.linalg.norm(vector)),
         "prompt": " ".join(chance.choices(WORDS, k=10)),
         "answer": " ".join(chance.choices(WORDS, k=40)),
         "run_id": id,
@@ -71,15 +70,15 @@ def rows_of(number: int, at: float, chance: random.Random) -> dict[object, list[
     ranker = asdict(Ranker(trials=number, learned=0.6, frozen=0.5))
     checkpoint = {"domain": shared["domain"], "version": number, "created_at": at, "ranker": ranker}
     return {
-        schema.pairs: [pair],
-        schema.runs: [shared | {"agent": author, "memory_ids": shown, "held_out": held_out, "pair_id": id}],
-        schema.uses: [{"memory_id": each, "run_id": id} for each in shown],
-        schema.lineage: [{"source_id": each, "pair_id": id} for each in shown],
-        schema.audit: [
+        tables.pairs: [pair],
+        tables.runs: [shared | {"agent": author, "memory_ids": shown, "held_out": held_out, "pair_id": id}],
+        tables.uses: [{"memory_id": each, "run_id": id} for each in shown],
+        tables.lineage: [{"source_id": each, "pair_id": id} for each in shown],
+        tables.audit: [
             {"id": id, "at": at, "actor": author, "action": "accepted", "subject": id, "detail": {}}
         ],
-        learning_store.feedback: [thumb] if number % 10 == 0 else [],
-        learning_store.rankers: [checkpoint] if number % 5 == 0 else [],
+        tables.feedback: [thumb] if number % 10 == 0 else [],
+        tables.rankers: [checkpoint] if number % 5 == 0 else [],
     }
 
 
@@ -91,7 +90,7 @@ def fill(pool: SharedMemory, count: int) -> None:
         with pool._parts.database.write() as connection:
             for table in batch[0]:
                 connection.execute(insert(table), [row for rows in batch for row in rows[table]])
-            connection.execute(update(schema.state).values(head=numbers[-1]))
+            connection.execute(update(tables.state).values(head=numbers[-1]))
 
 
 def milliseconds(client: TestClient, path: str) -> float:

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from inms import SharedMemory
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 
 Pair = tuple[str, str]
 
@@ -73,7 +73,7 @@ def top_three(pool: SharedMemory, test: list[Pair]) -> list[float]:
 
 def cost(stream: list[Pair], sizes: list[int]) -> None:
     """Pairs are stored by a handle that does not learn, so that the learner's flush does nothing else."""
-    embedder, chance = TextEmbedder(DEFAULT), random.Random(0)
+    embedder, chance = TextEmbedder(DEFAULT_EMBEDDER), random.Random(0)
 
     def new_pairs(count: int) -> list[Pair]:
         # The data set is too small for the larger pools, so each prompt gains a word of another's.

@@ -1,4 +1,7 @@
-"""Shared memory for LLM agents. Start at `SharedMemory`."""
+"""Shared memory for LLM agents.
+
+Start at `SharedMemory`, or add a class from `langchain_inms` or `llamaindex_inms` to the code that you have.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -14,6 +17,7 @@ from inms.errors import (
     SettingsError,
     StorageError,
 )
+from inms.protocols import Embedder, Judge
 from inms.trajectories.guidance import Guidance
 from inms.trajectories.steps import Step
 from inms.types import Hit, Record, RunRecord, Stats, Verdict
@@ -30,11 +34,13 @@ __all__ = [
     "Agent",
     "BacklogFullError",
     "Checkpoint",
+    "Embedder",
     "EmbedderMismatchError",
     "Guidance",
     "Hit",
     "InmsError",
     "InputError",
+    "Judge",
     "Learning",
     "Lift",
     "MissingExtraError",
@@ -61,7 +67,14 @@ _LAZY = {
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'inms' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'inms' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,56 +1,80 @@
 """An agent's handle on a pool. Every read and write of memories passes through here."""
 
-from __future__ import annotations
-
 import asyncio
 import reprlib
-import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
-from inms import provenance
-from inms.access import handover
-from inms.access.rights import checked_space
+from inms.access.handover import AnyMemory
+from inms.access.rights import Actor
+from inms.access.scope import Scope, checked_preference
 from inms.errors import AccessError, InputError
+from inms.ingest.pairs import new_pair
+from inms.keywords import public_api
+from inms.ledger.fingerprints import instructions_version
 from inms.ledger.state import State, read_state
-from inms.limits import (
-    checked_confidence,
-    checked_ids,
-    checked_k,
-    checked_name,
-    checked_note,
-    checked_string,
-    checked_text,
-)
-from inms.moderation.results import Grant
+from inms.limits import checked_k, checked_name, checked_space, checked_string, checked_tenant, checked_text
 from inms.moderation.review import Review
-from inms.moderation.review_store import Remit
-from inms.retrieval.injection import without_injection
+from inms.moderation.review_store import ReviewScope
+from inms.options import ReadOptions, WriteOptions
+from inms.parts import Parts
 from inms.runtime import monitoring
-from inms.solver import Solver
-from inms.types import COMMON, Actor, Explanation, Hit, Offer, Pair, Record, RunNote, Scope, Verdict
-
-if TYPE_CHECKING:
-    from inms.pool import SharedMemory
-
-_BULK_BATCH = 512
+from inms.trajectories.guidance import Guidance
+from inms.trajectories.guide import ROLLED_OUT_RANKS, Replay, Request, checked_moment
+from inms.trajectories.steps import Steps, checked_names, checked_run
+from inms.trajectories.store import Consumer
+from inms.types import Explanation, Grant, Hit, Pair, Record, RunNote, Submission, Verdict
 
 
-class Agent(Solver):
-    """Get one from `pool.agent(name, ...)`. `instructions` is the version of those that it was given."""
+class RecallOptions(ReadOptions, total=False):
+    k: int
+
+
+class RecordOptions(WriteOptions, total=False):
+    success: bool | None
+    reward: float | None
+    outcome: str
+    run_id: str | None
+
+
+class MomentOptions(ReadOptions, total=False):
+    actions: Iterable[str] | None
+    tools: Iterable[str] | None
+
+
+class GuideOptions(MomentOptions, total=False):
+    run_id: str | None
+    ranker: str | None
+
+
+@public_api
+class Agent:
+    """One agent's way to read and write a pool. Get one from `pool.agent(name, ...)`.
+
+    Beside the errors that it lists, any call raises `InputError` for an argument that is not valid or is past a
+    limit, and `StorageError` if the ledger cannot be read or written.
+
+    Attributes:
+        name: The author of all that it writes.
+        domain: Where it reads and writes.
+        space: The space that it writes to.
+        instructions: The version of the instructions that it was given, if any.
+    """
 
     def __init__(
-        self, pool: SharedMemory, actor: Actor, domain: str, space: str, instructions: str | None
+        self, parts: Callable[[], Parts], actor: Actor, domain: str, space: str, instructions: str | None
     ) -> None:
-        self._pool = pool
+        # Looked up on each call, since the pool may have been closed or the process forked.
+        self._parts = parts
         self._actor = actor
         self._instructions_text = instructions
         self.name = actor.name
         self.domain = domain
         self.space = space
-        self.instructions = provenance.version_of(instructions) if instructions else None
+        self.instructions = instructions_version(instructions) if instructions else None
 
     def remember(
         self,
@@ -69,18 +93,21 @@ class Agent(Solver):
         """Put a pair through the gate, and wait for the verdict.
 
         Args:
+            prompt: The question.
+            answer: Its answer.
             tenant: Only readers who name this tenant see the pair.
-            common: Confirms that a pair with no tenant is for all, in a domain that has tenants.
+            common: Confirms that a pair with no tenant is for everyone, in a domain that has tenants.
             space: Write here, in place of the agent's own space.
             model: The model that wrote the answer.
-            sources: The ids of the memories that it was shown.
+            sources: The ids of the memories that the model was shown.
             derived_from: The ids of memories on which the answer is known to build.
             confidence: How sure the writer is, from 0 to 1.
             evidence: What the answer rests on, in a line or two.
+
+        Returns:
+            The verdict. A refused write or a failure of the judge is a verdict too, and not an error.
         """
-        pair = self._pair(
-            prompt,
-            answer,
+        options = WriteOptions(
             tenant=tenant,
             common=common,
             space=space,
@@ -90,28 +117,52 @@ class Agent(Solver):
             confidence=confidence,
             evidence=evidence,
         )
-        return self._pool._parts.worker.judge_now(pair, self._offer(common))
+        return self._parts().worker.judge_now(self._pair(prompt, answer, options), self._submission(options))
 
-    def submit(self, prompt: str, answer: str, **options: Any) -> Future[Verdict]:
-        """Like `remember`, but returns as soon as the pair is safely stored. It is judged in the background."""
-        return self._submit(self._pair(prompt, answer, **options), options.get("common", False))
+    def submit(self, prompt: str, answer: str, **options: Unpack[WriteOptions]) -> Future[Verdict]:
+        """Store a pair, and leave it to be judged in the background.
 
-    def remember_many(self, pairs: Iterable[tuple[str, str]], **options: Any) -> list[Verdict]:
-        """`remember` in batches, for loading. If any pair is not text, none is stored."""
+        Args:
+            prompt: The question.
+            answer: Its answer.
+            **options: As for `remember`.
+
+        Returns:
+            A future of the verdict, as soon as the pair is safely on disk.
+
+        Raises:
+            BacklogFullError: `max_backlog` pairs are already waiting for the judge.
+        """
+        return self._submit(prompt, answer, options)
+
+    def remember_many(
+        self, pairs: Iterable[tuple[str, str]], **options: Unpack[WriteOptions]
+    ) -> list[Verdict]:
+        """Put many pairs through the gate, in batches. If any of them is not valid, none is stored.
+
+        Args:
+            pairs: (prompt, answer) tuples.
+            **options: As for `remember`. They apply to every pair.
+
+        Returns:
+            The verdicts, in the order of the pairs.
+
+        Raises:
+            BacklogFullError: Other writes have filled the backlog.
+        """
         checked = []
         for number, item in enumerate(pairs, 1):
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise InputError(f"Pair {number} is {reprlib.repr(item)}. Pass (prompt, answer) tuples.")
             try:
-                checked.append(self._pair(item[0], item[1], **options))
+                checked.append(self._pair(item[0], item[1], options))
             except InputError as error:
                 raise InputError(f"Pair {number}: {error}") from None
-        parts, offer = self._pool._parts, self._offer(options.get("common", False))
-        size = min(_BULK_BATCH, parts.settings.max_backlog)
+        worker, submission = self._parts().worker, self._submission(options)
         return [
             future.result()
-            for start in range(0, len(checked), size)
-            for future in parts.worker.judge_later(checked[start : start + size], offer)
+            for start in range(0, len(checked), worker.batch_size)
+            for future in worker.judge_later(checked[start : start + worker.batch_size], submission)
         ]
 
     def recall(
@@ -126,151 +177,416 @@ class Agent(Solver):
         discount: Mapping[str, Mapping[str, float]] | None = None,
         min_confidence: float | None = None,
     ) -> list[Hit]:
-        """The `k` memories that best suit the prompt, best first, from every space that the agent may read.
+        """Find the memories that best suit a prompt, in every space that the agent may read.
 
         Args:
+            prompt: The question.
+            k: The most memories to return, up to 100.
             tenant: See this tenant's pairs as well as the common ones.
             domains: Read these domains in place of the agent's own; "*" reads all.
-            only: Keep to memories with this provenance, as in {"author": ["alice"]}.
-            exclude: Leave out those with this provenance.
-            discount: Rank them as if they were this much less similar, as in {"model": {"tiny": 0.2}}.
-            min_confidence: Leave out memories that are marked as less sure.
+            only: Keep to memories with this provenance, as in `{"author": ["alice"]}`.
+            exclude: Leave out memories with this provenance.
+            discount: Rank memories as if they were this much less similar, as in `{"model": {"tiny": 0.2}}`.
+            min_confidence: Leave out memories whose confidence is lower.
+
+        Returns:
+            The memories, best first.
+
+        Raises:
+            ModelError: The embedder cannot be loaded, or fails.
         """
-        private = {"prompt": checked_string(prompt, "prompt"), "tenant": _tenant(tenant)}
-        about: dict[str, Any] = {"agent": self.name, "domain": self.domain, "k": checked_k(k)}
-        with monitoring.observed("recall", private=private, **about) as span:
-            state, scope = self._scope(
-                tenant=tenant,
-                domains=domains,
-                only=only,
-                exclude=exclude,
-                discount=discount,
-                min_confidence=min_confidence,
-            )
-            hits = self._pool._parts.recall(state, prompt, scope, k)
+        options = ReadOptions(
+            tenant=tenant,
+            domains=domains,
+            only=only,
+            exclude=exclude,
+            discount=discount,
+            min_confidence=min_confidence,
+        )
+        private = {"prompt": checked_string(prompt, "prompt"), "tenant": checked_tenant(tenant)}
+        with monitoring.observed(
+            "recall", private=private, agent=self.name, domain=self.domain, k=checked_k(k)
+        ) as span:
+            state, scope = self._scope(options)
+            hits = self._parts().recall(state, prompt, scope, k)
             monitoring.note_found(span, [hit.id for hit in hits], self.domain)
         return hits
 
-    def explain(self, prompt: str, *, k: int = 3, **options: Any) -> list[Explanation]:
-        """What `recall` would give, and the runners-up, each with the grounds for its place."""
-        state, scope = self._scope(**options)
-        return self._pool._parts.recall.explain(state, checked_string(prompt, "prompt"), scope, checked_k(k))
+    def explain(self, prompt: str, *, k: int = 3, **options: Unpack[ReadOptions]) -> list[Explanation]:
+        """Show why `recall` ranks memories as it does.
+
+        Args:
+            prompt: The question.
+            k: How many memories `recall` would be asked for.
+            **options: As for `recall`.
+
+        Returns:
+            Those memories and the next five, each with the reasons for its place.
+
+        Raises:
+            ModelError: The embedder cannot be loaded, or fails.
+        """
+        state, scope = self._scope(options)
+        return self._parts().recall.explain(state, checked_string(prompt, "prompt"), scope, checked_k(k))
 
     def get(self, id: str, *, tenant: str | None = None) -> Record | None:
-        """A memory with its provenance, if the agent may read it."""
-        return self._pool._parts.catalogue.by_ids(
-            [checked_name(id, "id")], self._scope(tenant=tenant)[1]
-        ).get(id)
+        """Read one memory with its provenance.
+
+        Args:
+            id: The memory's id.
+            tenant: Needed to read a memory of this tenant.
+
+        Returns:
+            The memory, or None if there is none that the agent may read.
+        """
+        return (
+            self._parts()
+            .access_control.read([checked_name(id, "id")], self._scope({"tenant": tenant})[1])
+            .get(id)
+        )
 
     def hand_over(
         self,
-        memories: Iterable[handover.Memory],
+        memories: Iterable[AnyMemory],
         *,
         to: str,
         tenant: str | None = None,
         expires: datetime | timedelta | None = None,
     ) -> Grant:
-        """Let another agent read these memories: ids, hits, verdicts or `submit`'s futures, which it waits for."""
+        """Let another agent read these memories, and nothing else of their space.
+
+        Args:
+            memories: Ids, hits, records, verdicts, or futures from `submit`, which this waits for.
+            to: The other agent's name.
+            tenant: Needed to hand over memories of this tenant.
+            expires: When the handover ends, or how long from now. By default it does not end.
+
+        Returns:
+            The grant, which `pool.access.revoke` can end.
+
+        Raises:
+            AccessError: This agent may not hand over one of the memories.
+            InputError: One of them was not accepted.
+        """
         receiver = checked_name(to, "receiver's name")
-        return handover.hand_over(
-            self._pool._parts, self._actor, memories, receiver, _tenant(tenant), expires
+        return self._parts().handovers.hand_over(
+            self._actor, memories, receiver, checked_tenant(tenant), expires
         )
 
     def handed(self, *, tenant: str | None = None) -> list[Record]:
-        """What other agents have handed to this one, in their order. `recall` finds it too."""
-        scope = self._scope(tenant=tenant)[1]
-        found = self._pool._parts.catalogue.by_ids(scope.handed, scope)
+        """List what other agents have handed to this one. `recall` finds these too.
+
+        Args:
+            tenant: Include this tenant's memories.
+
+        Returns:
+            The memories, in the order in which they were handed over.
+        """
+        scope = self._scope({"tenant": tenant})[1]
+        found = self._parts().access_control.read(scope.handed, scope)
         return [found[id] for id in dict.fromkeys(scope.handed) if id in found]
 
     def review(self, *, tenant: str | None = None) -> Review:
-        """Like `pool.review`, for others' work in the spaces that the agent owns or, as a reviewer, reads."""
-        parts, scope = self._pool._parts, self._scope(tenant=tenant)[1]
-        rules = parts.guard.rules()
+        """Review other agents' work in the spaces that this one owns or, if it is a reviewer, reads.
+
+        Args:
+            tenant: Include this tenant's memories.
+
+        Returns:
+            The same calls as `pool.review`, limited to that work.
+        """
+        parts, scope = self._parts(), self._scope({"tenant": tenant})[1]
+        rules = parts.access_control.rules()
         spaces = scope.spaces if rules.policy.agent(self.name).reviewer else rules.owned_by(self.name)
-        return Review(parts, Remit(self.name, scope.tenant, spaces))
+        return parts.review(ReviewScope(self.name, scope.tenant, spaces))
 
     def end_task(self, space: str | None = None) -> int:
-        """Collect a task's space that the agent owns; by default the one that it writes to."""
-        name = self.space if space is None else checked_space(space, self.name)
-        if (stored := self._pool._parts.guard.store.space(name)) and stored.owner != self.name:
-            raise AccessError(f"The space {name!r} is {stored.owner!r}'s. Only its owner may end the task.")
-        return self._pool.access.end_task(name, by=self.name)
+        """Close a task's space for good, and forget its memories.
 
-    async def aremember(self, prompt: str, answer: str, **options: Any) -> Verdict:
-        """`remember`, without blocking the event loop."""
+        Args:
+            space: "task:NAME". By default, the space that the agent writes to.
+
+        Returns:
+            How many memories were forgotten.
+
+        Raises:
+            AccessError: The agent does not own the space.
+            InputError: No task has this space.
+        """
+        name = self.space if space is None else checked_space(space, self.name)
+        if (stored := self._parts().access_store.space(name)) and stored.owner != self.name:
+            raise AccessError(f"The space {name!r} is {stored.owner!r}'s. Only its owner may end the task.")
+        return self._parts().access.end_task(name, by=self.name)
+
+    def record(
+        self,
+        task: str,
+        steps: Steps,
+        *,
+        success: bool | None = None,
+        reward: float | None = None,
+        outcome: str = "",
+        run_id: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Verdict:
+        """Report a finished run. A successful one goes through the gate, and can then guide other agents.
+
+        Report failed runs too. None of their text is kept, but they show what their guidance was worth.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: (observation, action) pairs: what the agent saw, and what it did next.
+            success: Whether the task was solved. With neither this nor `reward`, the judge decides.
+            reward: From 0 to 1. The run succeeded if this reaches the domain's threshold.
+            outcome: The final answer, or the last observation.
+            run_id: The id that `guide` was given, if any.
+            **options: As for `remember`.
+
+        Returns:
+            The verdict.
+        """
+        report: RecordOptions = {
+            "success": success,
+            "reward": reward,
+            "outcome": outcome,
+            "run_id": run_id,
+            **options,
+        }
+        return self._record(task, steps, report, wait=True).result()
+
+    def guide(
+        self,
+        task: str,
+        steps: Steps,
+        observation: str,
+        *,
+        actions: Iterable[str] | None = None,
+        tools: Iterable[str] | None = None,
+        run_id: str | None = None,
+        ranker: str | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> Guidance | None:
+        """Find what a successful run did next, from the most helpful point that is like this one.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: The (observation, action) pairs so far.
+            observation: What the agent sees now.
+            actions: The actions that can be taken now, if the environment lists them.
+            tools: The names of the agent's tools. The guidance then names no other.
+            run_id: Ties the guidance to its outcome, if the agent runs one task several times at once.
+            ranker: Use this ranker, or "dense", in place of the one that did best.
+            **options: As for `recall`.
+
+        Returns:
+            Up to five steps, or None if no run fits or this one is held out.
+
+        Raises:
+            ModelError: The embedder cannot be loaded, or fails.
+        """
+        request = self._request(task, steps, observation, {"actions": actions, "tools": tools, **options})
+        return self._parts().guide.guide(request, ranker, _checked_run_id(run_id))
+
+    def shortlist(
+        self,
+        task: str,
+        steps: Steps,
+        observation: str,
+        *,
+        ranker: str | None = None,
+        **options: Unpack[MomentOptions],
+    ) -> list[Guidance]:
+        """List what `guide` chooses from. Nothing is logged.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: The (observation, action) pairs so far.
+            observation: What the agent sees now.
+            ranker: Use this ranker, or "dense", in place of the one that did best.
+            **options: As for `guide`.
+
+        Returns:
+            Up to 20 candidates, best first.
+        """
+        return self._parts().guide.shortlist(self._request(task, steps, observation, options), ranker)
+
+    def needs_guidance(
+        self,
+        task: str,
+        steps: Steps,
+        observation: str,
+        held: Guidance | None = None,
+        *,
+        planner: str = "rule",
+    ) -> bool:
+        """Decide whether to call `guide` at this step.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: The (observation, action) pairs so far.
+            observation: What the agent sees now.
+            held: The guidance that the agent last received.
+            planner: "rule", "llm" or "always".
+
+        Returns:
+            True if new guidance is likely to help.
+
+        Raises:
+            SettingsError: `planner` is "llm", and the pool has no `llm`.
+        """
+        return self._parts().guide.is_needed(checked_moment(task, steps, observation), held, planner)
+
+    def roll_out(
+        self,
+        task: str,
+        steps: Steps,
+        observation: str,
+        replay: Replay,
+        *,
+        ranks: Iterable[int] = ROLLED_OUT_RANKS,
+        **options: Unpack[MomentOptions],
+    ) -> int:
+        """Try several candidates from this point, so that the rankers can learn which of them help.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: The (observation, action) pairs so far.
+            observation: What the agent sees now.
+            replay: Called with `steps` and some guidance, or None. It restores the environment to where `steps`
+                left it, lets the agent go on with that guidance, and returns the run's score from 0 to 1.
+            ranks: Which candidates to try, by their rank in similarity, from 1 to 20.
+            **options: As for `guide`.
+
+        Returns:
+            How many candidates were tried.
+        """
+        return self._parts().guide.roll_out(self._request(task, steps, observation, options), replay, ranks)
+
+    async def aremember(self, prompt: str, answer: str, **options: Unpack[WriteOptions]) -> Verdict:
+        """`remember`, without blocking the event loop.
+
+        Args:
+            prompt: The question.
+            answer: Its answer.
+            **options: As for `remember`.
+
+        Returns:
+            The verdict.
+
+        Raises:
+            BacklogFullError: `max_backlog` pairs are already waiting for the judge.
+        """
         return await asyncio.wrap_future(await self.asubmit(prompt, answer, **options))
 
-    async def asubmit(self, prompt: str, answer: str, **options: Any) -> Future[Verdict]:
-        """`submit`, without blocking the event loop."""
+    async def asubmit(self, prompt: str, answer: str, **options: Unpack[WriteOptions]) -> Future[Verdict]:
+        """`submit`, without blocking the event loop.
+
+        Args:
+            prompt: The question.
+            answer: Its answer.
+            **options: As for `remember`.
+
+        Returns:
+            A future of the verdict, as soon as the pair is safely on disk.
+
+        Raises:
+            BacklogFullError: `max_backlog` pairs are already waiting for the judge.
+        """
         return await asyncio.to_thread(self.submit, prompt, answer, **options)
 
-    async def arecall(self, prompt: str, **options: Any) -> list[Hit]:
-        """`recall`, without blocking the event loop."""
+    async def arecall(self, prompt: str, **options: Unpack[RecallOptions]) -> list[Hit]:
+        """`recall`, without blocking the event loop.
+
+        Args:
+            prompt: The question.
+            **options: As for `recall`.
+
+        Returns:
+            The memories, best first.
+
+        Raises:
+            ModelError: The embedder cannot be loaded, or fails.
+        """
         return await asyncio.to_thread(self.recall, prompt, **options)
+
+    async def arecord(self, task: str, steps: Steps, **options: Unpack[RecordOptions]) -> Verdict:
+        """`record`, without blocking the event loop.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: (observation, action) pairs.
+            **options: As for `record`.
+
+        Returns:
+            The verdict.
+
+        Raises:
+            BacklogFullError: `max_backlog` pairs are already waiting for the judge.
+        """
+        return await asyncio.wrap_future(
+            await asyncio.to_thread(self._record, task, steps, options, wait=False)
+        )
+
+    async def aguide(
+        self, task: str, steps: Steps, observation: str, **options: Unpack[GuideOptions]
+    ) -> Guidance | None:
+        """`guide`, without blocking the event loop.
+
+        Args:
+            task: What the agent was asked to do.
+            steps: The (observation, action) pairs so far.
+            observation: What the agent sees now.
+            **options: As for `guide`.
+
+        Returns:
+            Up to five steps, or None if no run fits or this one is held out.
+
+        Raises:
+            ModelError: The embedder cannot be loaded, or fails.
+        """
+        return await asyncio.to_thread(self.guide, task, steps, observation, **options)
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, domain={self.domain!r})"
 
-    def _submit(self, pair: Pair, common: bool, run: RunNote | None = None) -> Future[Verdict]:
-        return self._pool._parts.worker.judge_later([pair], self._offer(common, run))[0]
+    def _submit(
+        self, prompt: str, answer: str, options: WriteOptions, run: RunNote | None = None
+    ) -> Future[Verdict]:
+        pair = self._pair(prompt, answer, options, run.id if run else None)
+        return self._parts().worker.judge_later([pair], self._submission(options)._replace(run=run))[0]
 
-    def _offer(self, common: bool, run: RunNote | None = None) -> Offer:
-        return Offer(common, self._instructions_text, run)
+    def _record(self, task: str, steps: Steps, options: RecordOptions, *, wait: bool) -> Future[Verdict]:
+        run = checked_run(steps, options.get("outcome", ""), options.get("success"), options.get("reward"))
+        pair = self._pair(checked_text(task, "task"), "", options, _checked_run_id(options.get("run_id")))
+        return self._parts().recorder.record(pair, run, self._submission(options), wait=wait)
 
-    def _pair(
-        self,
-        prompt: str,
-        answer: str,
-        *,
-        tenant: str | None = None,
-        common: bool = False,
-        space: str | None = None,
-        model: str | None = None,
-        sources: Iterable[str] = (),
-        derived_from: Iterable[str] = (),
-        confidence: float | None = None,
-        evidence: str | None = None,
-    ) -> Pair:
-        if common and tenant is not None:
-            raise InputError(
-                f"A pair cannot be both common and for the tenant {tenant!r}. Pass one of the two."
-            )
-        premises = checked_ids(derived_from, "derived_from")
-        if premises and (
-            unknown := set(premises) - self._pool._parts.catalogue.values("status", premises).keys()
-        ):
+    def _submission(self, options: WriteOptions) -> Submission:
+        return Submission(options.get("common", False), self._instructions_text)
+
+    def _pair(self, prompt: str, answer: str, options: WriteOptions, run_id: str | None = None) -> Pair:
+        parts = self._parts()
+        pair = new_pair(
+            prompt,
+            answer,
+            options,
+            author=self.name,
+            domain=self.domain,
+            space=self.space,
+            created_at=parts.clock(),
+        )
+        premises = pair.derived_from
+        if premises and (unknown := set(premises) - parts.records.values("status", premises).keys()):
             raise InputError(
                 f"derived_from names {min(unknown)!r}, which is no memory's id. Pass a hit's id."
             )
-        return Pair(
-            id=uuid.uuid4().hex,
-            # A pool that stored what it had injected would feed on itself.
-            prompt=without_injection(checked_text(prompt, "prompt")),
-            answer=checked_text(answer, "answer"),
-            author=self.name,
-            domain=self.domain,
-            tenant=_tenant(tenant),
-            created_at=self._pool._clock(),
-            model=None if model is None else checked_name(model, "model"),
-            sources=tuple(dict.fromkeys(checked_ids(sources, "sources") + premises)),
-            derived_from=premises,
-            space=self.space if space is None else checked_space(space, self.name),
-            confidence=checked_confidence(confidence, "confidence"),
-            evidence=None if evidence is None else checked_note(evidence, "evidence").strip() or None,
-            instructions=self.instructions,
-            unreviewed=self._actor.background,
-        )
+        return replace(pair, run_id=run_id, instructions=self.instructions, unreviewed=self._actor.background)
 
-    def _scope(
-        self, *, tenant: str | None = None, domains: Sequence[str] | str | None = None, **preferences: Any
-    ) -> tuple[State, Scope]:
+    def _scope(self, options: ReadOptions) -> tuple[State, Scope]:
         """The ledger's state, and what the agent may read in it."""
-        parts = self._pool._parts
-        state = read_state(parts.database)
-        scope = parts.guard.rules(state).scope(
-            self._actor, self._domains(domains), _tenant(tenant), parts.clock()
-        )
-        return state, scope._replace(preference=provenance.preference(**preferences))
+        parts = self._parts()
+        state, domains = read_state(parts.database), self._domains(options.get("domains"))
+        scope = parts.access_control.scope(self._actor, domains, checked_tenant(options.get("tenant")), state)
+        return state, scope._replace(preference=checked_preference(options))
 
     def _domains(self, domains: Sequence[str] | str | None) -> tuple[str, ...] | None:
         if domains is None:
@@ -278,6 +594,25 @@ class Agent(Solver):
         names = [domains] if isinstance(domains, str) else domains
         return None if "*" in names else tuple({checked_name(name, "domain"): None for name in names})
 
+    def _request(self, task: str, steps: Steps, observation: str, options: MomentOptions) -> Request:
+        now, tools = checked_moment(task, steps, observation), checked_names(options.get("tools"), "tools")
+        actions = checked_names(options.get("actions"), "actions")
+        state, scope = self._scope(options)
+        consumer = Consumer(self.name, self.domain, scope.tenant)
+        return Request(state, scope, consumer, now, actions, None if tools is None else frozenset(tools))
 
-def _tenant(tenant: str | None) -> str:
-    return COMMON if tenant is None else checked_name(tenant, "tenant")
+
+def submit_run(
+    agent: Agent, prompt: str, answer: str, options: WriteOptions, run: RunNote
+) -> Future[Verdict]:
+    """`Agent.submit` for a plugin, whose run is recorded in the same transaction as its pair. It is not public."""
+    return agent._submit(prompt, answer, options, run)
+
+
+def submit_trajectory(agent: Agent, task: str, steps: Steps, options: RecordOptions) -> Future[Verdict]:
+    """`Agent.record` for a plugin, which must not wait for the judge. It is not public."""
+    return agent._record(task, steps, options, wait=False)
+
+
+def _checked_run_id(run_id: str | None) -> str | None:
+    return None if run_id is None else checked_name(run_id, "run_id")

@@ -16,6 +16,10 @@ class SettingsError(InputError):
     """A setting or a rubric is unknown or out of range."""
 
 
+class UnknownKeywordError(SettingsError, TypeError):
+    """A call was given a keyword that it does not take. Like Python's own error for that, it is a TypeError."""
+
+
 class AccessError(InmsError):
     """An agent tried what its rights do not cover."""
 

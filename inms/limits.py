@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from inms.errors import InputError
+from inms.types import COMMON_SPACE, NO_TENANT
 
 MAX_TEXT_CHARS = 200_000
 MAX_NAME_CHARS = 200
@@ -46,6 +47,26 @@ def checked_name(value: object, what: str) -> str:
     return name
 
 
+def checked_tenant(tenant: object) -> str:
+    """The tenant as it is stored."""
+    return NO_TENANT if tenant is None else checked_name(tenant, "tenant")
+
+
+def checked_space(value: object, agent: str | None = None) -> str:
+    """A space's full name. For an agent, "private" means its own private space."""
+    kind, colon, name = (part.strip() for part in checked_name(value, "space").partition(":"))
+    kind = kind.casefold()
+    if kind == COMMON_SPACE and not colon:
+        return kind
+    if kind == "private" and not colon and agent:
+        return f"private:{agent}"
+    if kind in ("team", "private", "task") and name:
+        return f"{kind}:{name}"
+    raise InputError(
+        f"{value!r} is not a space's name. Write 'common', 'team:NAME', 'private:AGENT' or 'task:NAME'."
+    )
+
+
 def checked_note(value: object, what: str) -> str:
     return checked_text(value, what, MAX_NOTE_CHARS)
 
@@ -74,7 +95,7 @@ def checked_limit(limit: object) -> int:
     return limit
 
 
-def checked_moment(value: object, what: str) -> float:
+def checked_time(value: object, what: str) -> float:
     """Seconds since 1970. A time with no zone is local, as everywhere in Python."""
     if not isinstance(value, datetime):
         raise InputError(f"{what} is {reprlib.repr(value)}. Pass a datetime.")
@@ -89,11 +110,7 @@ def checked_expiry(expires: object, now: float) -> float | None:
         return None
     if not isinstance(expires, datetime | timedelta):
         raise InputError(f"expires is {reprlib.repr(expires)}. Pass a datetime, or a timedelta from now.")
-    at = (
-        now + expires.total_seconds()
-        if isinstance(expires, timedelta)
-        else checked_moment(expires, "expires")
-    )
+    at = now + expires.total_seconds() if isinstance(expires, timedelta) else checked_time(expires, "expires")
     if not now < at < _FAR_FUTURE:
         raise InputError(f"expires is {expires}. Pass a time that is still to come, or None for no end.")
     return at

@@ -4,24 +4,35 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias, Unpack
 
 from inms import settings
 from inms.errors import InputError, StorageError
 from inms.index.faults import index_faults
+from inms.index.opening import open_index
 from inms.index.sync import Index
+from inms.keywords import checks_keywords
 from inms.ledger.copying import copy_ledger, seal
 from inms.ledger.database import Database
-from inms.ledger.opening import has_ledger, index_site, open_ledger, pool_folder
-from inms.ledger.records import KINDS, Catalogue
+from inms.ledger.opening import has_ledger, open_ledger, pool_folder
+from inms.ledger.records import RecordReader
+from inms.options import PoolOptions
+from inms.protocols import AnyEmbedder
 from inms.retrieval.embedders import TextEmbedder
-from inms.retrieval.pool_embedder import PROBE
 from inms.retrieval.reembedding import Reembedding
 from inms.settings import PoolSettings
+from inms.types import KINDS
 
 __all__ = ["Diagnosis", "backup", "doctor", "move", "reembed", "restore"]
 
 Folder: TypeAlias = str | os.PathLike[str]
+
+
+class MaintenanceOptions(PoolOptions, total=False):
+    """Every setting of a pool is accepted, so that one set of keywords can serve `SharedMemory` too."""
+
+    judge: str | None
+    learn: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +45,24 @@ class Diagnosis:
     repaired: bool
 
 
-def doctor(path: Folder | None = None, *, repair: bool = True, **options: Any) -> Diagnosis:
-    """Check the ledger, compare the index with it, and rebuild the index if they differ."""
-    with _opened(_existing(settings.of_a_pool(path, options))) as (database, index):
+@checks_keywords
+def doctor(
+    path: Folder | None = None, *, repair: bool = True, **options: Unpack[MaintenanceOptions]
+) -> Diagnosis:
+    """Check the ledger, and compare the index with it.
+
+    Args:
+        path: The pool's folder.
+        repair: Rebuild the index if it differs from the ledger.
+        **options: The pool's settings, such as `ledger_url`.
+
+    Returns:
+        What was found, and whether it was repaired.
+
+    Raises:
+        StorageError: There is no pool there, or it cannot be read.
+    """
+    with _opened(_existing(settings.pool_settings(path, options))) as (database, index):
         ledger_faults = database.damage()
         faults = index_faults(database, index)
         # An index is not replaced from a damaged ledger: it may hold the only copy of some text.
@@ -46,43 +72,82 @@ def doctor(path: Folder | None = None, *, repair: bool = True, **options: Any) -
                 index.rebuild()
             index.catch_up()
         return Diagnosis(
-            pairs=Catalogue(database).counts(),
+            pairs=RecordReader(database).counts(),
             ledger_faults=ledger_faults,
             index_faults=faults,
             repaired=repair and bool(faults) and not index_faults(database, index),
         )
 
 
-def backup(destination: Folder, path: Folder | None = None, **options: Any) -> int:
-    """Copy the ledger as of one moment into a new folder, while the pool stays in use. Returns the pair count."""
+@checks_keywords
+def backup(destination: Folder, path: Folder | None = None, **options: Unpack[MaintenanceOptions]) -> int:
+    """Copy the ledger as of one moment, while the pool stays in use.
+
+    Args:
+        destination: A new folder for the copy.
+        path: The pool's folder.
+        **options: The pool's settings, such as `ledger_url`.
+
+    Returns:
+        How many memories were copied.
+
+    Raises:
+        StorageError: There is no pool there, or the destination already holds memories.
+    """
     with (
-        closing(open_ledger(_existing(settings.of_a_pool(path, options)))) as source,
+        closing(open_ledger(_existing(settings.pool_settings(path, options)))) as source,
         closing(open_ledger(_only_folder(destination))) as target,
         source.snapshot() as connection,
     ):
         return copy_ledger(connection, target)
 
 
-def restore(backup: Folder, path: Folder | None = None, **options: Any) -> int:
-    """Fill an empty pool from a backup, and build its index. Returns the pair count."""
+@checks_keywords
+def restore(backup: Folder, path: Folder | None = None, **options: Unpack[MaintenanceOptions]) -> int:
+    """Fill an empty pool from a backup, and build its index.
+
+    Args:
+        backup: A folder that `backup` wrote.
+        path: The folder of the pool to fill.
+        **options: That pool's settings, such as `ledger_url`.
+
+    Returns:
+        How many memories were restored.
+
+    Raises:
+        InputError: The backup holds no memories.
+        StorageError: There is no backup there, or the pool is not empty.
+    """
     with closing(open_ledger(_existing(_only_folder(backup)))) as source:
-        if not any(any(Catalogue(source).counts(kind).values()) for kind in KINDS):
+        if not any(any(RecordReader(source).counts(kind).values()) for kind in KINDS):
             raise InputError(
                 f"The backup at {source.location} holds no pairs; it may have been cut short. Use another."
             )
-        with _opened(settings.of_a_pool(path, options)) as (target, index):
+        with _opened(settings.pool_settings(path, options)) as (target, index):
             with source.snapshot() as connection:
                 copied = copy_ledger(connection, target)
             index.catch_up()
     return copied
 
 
-def move(path: Folder | None = None, **options: Any) -> int:
-    """Move a folder's pool to the servers that `ledger_url` and `chroma_url` name. Returns the pair count.
+@checks_keywords
+def move(path: Folder | None = None, **options: Unpack[MaintenanceOptions]) -> int:
+    """Move a pool from its folder to servers.
 
     Writers wait during the copy, and the folder then refuses their pairs. It stays readable, as a backup.
+
+    Args:
+        path: The pool's folder.
+        **options: `ledger_url`, and the other settings that name the servers.
+
+    Returns:
+        How many memories were moved.
+
+    Raises:
+        InputError: No `ledger_url` is set.
+        StorageError: The folder has no pool, or the server's ledger is not empty.
     """
-    servers = settings.of_a_pool(path, options)
+    servers = settings.pool_settings(path, options)
     if not servers.ledger_url:
         raise InputError("There is nowhere to move the pool to. Give ledger_url, or set INMS_LEDGER_URL.")
     with (
@@ -97,27 +162,41 @@ def move(path: Folder | None = None, **options: Any) -> int:
     return copied
 
 
+@checks_keywords
 def reembed(
-    embedder: object,
+    embedder: AnyEmbedder,
     path: Folder | None = None,
     *,
     progress: Callable[[int, int], None] = lambda done, total: None,
-    **options: Any,
+    **options: Unpack[MaintenanceOptions],
 ) -> int:
-    """Give the pool another embedder, and return how many pairs it embedded. If cut short, run it again."""
+    """Give a pool another embedder, while it stays in use. If this is interrupted, run it again.
+
+    Args:
+        embedder: The new embedder, in any form that `SharedMemory` takes.
+        path: The pool's folder.
+        progress: Called with how many memories are done, and how many there are.
+        **options: The pool's settings, such as `ledger_url`.
+
+    Returns:
+        How many memories were embedded.
+
+    Raises:
+        ModelError: The embedder cannot be loaded, or fails.
+        StorageError: There is no pool there, or another process is re-embedding it.
+    """
     with (
-        _opened(_existing(settings.of_a_pool(path, options))) as (database, index),
+        _opened(_existing(settings.pool_settings(path, options))) as (database, index),
         database.exclusive("reembedding"),
     ):
-        new = TextEmbedder(embedder)
-        count = Reembedding(database, new, new.name, new.embed([PROBE])[0]).run(progress)
+        count = Reembedding(database, TextEmbedder(embedder)).run(progress)
         index.catch_up()
     return count
 
 
 def require_pool(path: Folder | None = None) -> None:
     """Raise unless a pool is there already. Nothing is created."""
-    _existing(settings.of_a_pool(path))
+    _existing(settings.pool_settings(path))
 
 
 def _only_folder(folder: Folder) -> PoolSettings:
@@ -136,7 +215,6 @@ def _existing(chosen: PoolSettings) -> PoolSettings:
 def _opened(chosen: PoolSettings) -> Iterator[tuple[Database, Index]]:
     with (
         closing(open_ledger(chosen)) as database,
-        closing(Index(database, index_site(chosen, database))) as index,
+        closing(open_index(chosen, database)) as index,
     ):
-        index.refuse_foreign()
         yield database, index

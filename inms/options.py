@@ -3,8 +3,9 @@
 In each, None means "not set here". docs/settings.md gives the defaults.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
 from uuid import UUID
 
 
@@ -70,3 +71,73 @@ class RunOptions(ProvenanceOptions, total=False):
     first_turn_only: bool | None
     timeout: float | None
     strict: bool | None
+
+
+class ReadOptions(ProvenanceOptions, total=False):
+    """The keywords of `Agent.recall` that say what may be read."""
+
+    tenant: str | None
+    domains: Sequence[str] | str | None
+
+
+class WriteOptions(TypedDict, total=False):
+    """The keywords of `Agent.remember`."""
+
+    tenant: str | None
+    common: bool
+    space: str | None
+    model: str | None
+    sources: Iterable[str]
+    derived_from: Iterable[str]
+    confidence: float | None
+    evidence: str | None
+
+
+class PoolOptions(TypedDict, total=False):
+    """The settings of a pool.
+
+    Attributes:
+        policy: A TOML file, or the same as a mapping, to put in force as the pool opens.
+        threshold: The score, from 0 to 100, that a pair needs.
+        thresholds: The same, by domain.
+        rubrics: By domain, an LLM judge's criteria or the name of a built-in rubric.
+        judge_timeout: Seconds for one call to the judge.
+        judge_workers: How many pairs each process judges at once.
+        judge_calls_per_day: A cap on the whole pool's calls to the judge.
+        sample_rate: The share of the plugins' runs that is offered to the gate.
+        max_backlog: How many pairs one process lets wait for its judge.
+        labeller: How the retriever learns which memories would have helped.
+        holdout: The share of runs, up to 0.5, that gets no memories, so that lift can be measured.
+        monitor_text: Lets prompts and answers into spans and the log.
+        ledger_url: A PostgreSQL URL, in place of the SQLite file in the pool's folder.
+        chroma_url: A Chroma server, in place of the collection in the pool's folder.
+        chroma_token: The server's token or API key.
+        chroma_ca_file: Certificates by which to verify the server.
+        chroma_collection: The collection's name.
+        chroma_tenant: Chroma's own tenant, which has nothing to do with a pool's tenants.
+        chroma_database: The Chroma database that holds the collection.
+        storage_timeout: Seconds for one call to a server, or one wait for a lock.
+        exact_search_rows: Up to this many pairs of one domain, tenant and space are searched in memory.
+    """
+
+    policy: str | os.PathLike[str] | Mapping[str, Any] | None
+    threshold: float | None
+    thresholds: Mapping[str, float] | None
+    rubrics: Mapping[str, str | Mapping[str, Any]] | None
+    judge_timeout: float | None
+    judge_workers: int | None
+    judge_calls_per_day: int | None
+    sample_rate: float | None
+    max_backlog: int | None
+    labeller: Literal["similarity", "llm"] | None
+    holdout: float | None
+    monitor_text: bool | None
+    ledger_url: str | None
+    chroma_url: str | None
+    chroma_token: str | None
+    chroma_ca_file: str | os.PathLike[str] | None
+    chroma_collection: str | None
+    chroma_tenant: str | None
+    chroma_database: str | None
+    storage_timeout: float | None
+    exact_search_rows: int | None

@@ -1,39 +1,57 @@
-"""Builds a pool's parts for one process, and winds them down."""
+"""Builds the services of one pool in one process, and gives each the others that it needs."""
 
-import os
+import math
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import NamedTuple
 
-from inms.access.control import Guard
-from inms.errors import InmsError
-from inms.index.sync import Index
+from inms.access.control import AccessControl
+from inms.access.handover import Handovers
+from inms.access.management import Access
+from inms.access.store import AccessStore
+from inms.index.opening import open_index
 from inms.ingest.admission import Admission
-from inms.ingest.judges.kinds import Judge, choose_judge
+from inms.ingest.gate import Gate
+from inms.ingest.judges.budget import CallBudget
 from inms.ingest.judges.rubrics import Rubrics
 from inms.ingest.judging import Judging
-from inms.ingest.leases import Claims
-from inms.ingest.pending import Intake
-from inms.ingest.screening import Redact, Screening
+from inms.ingest.leases import LeaseStore
+from inms.ingest.pending import PendingStore
+from inms.ingest.screening import Screening
+from inms.ingest.secrets import without_secrets
+from inms.ingest.sources import Sources
+from inms.ingest.verdicts import VerdictStore
 from inms.ingest.worker import Worker
-from inms.learning.trainer import Training
-from inms.ledger.changes import Change, changing
-from inms.ledger.opening import index_site, open_ledger
-from inms.ledger.records import Catalogue
+from inms.learning.management import Learning
+from inms.learning.ranking import LearnedRanking
+from inms.learning.store import LearningStore
+from inms.learning.trainer import Trainer
+from inms.ledger.changes import Changes
+from inms.ledger.opening import open_ledger
+from inms.ledger.records import RecordReader
 from inms.ledger.state import read_state
-from inms.limits import checked_name
-from inms.moderation.conflict_detector import Arbiter
-from inms.protocols import Clock, TextModel
-from inms.retrieval.pool_embedder import VectorSpace
+from inms.moderation.conflicts import ConflictDetector
+from inms.moderation.erasure import Erasure
+from inms.moderation.pruning import Pruner
+from inms.moderation.retraction import Retractions
+from inms.moderation.review import Review
+from inms.moderation.review_store import ReviewQueue, ReviewScope
+from inms.protocols import Clock, Redact
+from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.recall import Recall
 from inms.retrieval.search import Search
-from inms.runtime import failures, monitoring
-from inms.runtime.background import Upkeep
-from inms.runtime.model_calls import ModelCalls, as_text_model
-from inms.runtime.priority import Traffic
+from inms.runtime import monitoring
+from inms.runtime.background import BackgroundTask
+from inms.runtime.lifecycle import Lifecycle
+from inms.runtime.model_calls import ModelCalls
+from inms.runtime.priority import ForegroundCalls
 from inms.settings import PoolSettings
-from inms.trajectories.guide import Guiding
+from inms.trajectories.guide import Guide
+from inms.trajectories.management import Trajectories
+from inms.trajectories.ranking import StepRanking
+from inms.trajectories.recording import Recorder
 from inms.trajectories.store import TrajectoryStore
 
 # Reads do not wait for the index, so it can afford to gather a batch.
@@ -41,130 +59,117 @@ _INDEX_DELAY = 1.0
 _LEARNING_DELAY = 0.2
 
 
+class Models(NamedTuple):
+    """The user's choices, as they were passed to `SharedMemory`."""
+
+    llm: object
+    judge: object
+    embedder: object
+    redact: Redact | None
+
+
 class Parts:
+    """Only `SharedMemory`, `Agent` and the interfaces for plugins and apps see this. No service does."""
+
     def __init__(
-        self,
-        settings: PoolSettings,
-        clock: Clock,
-        llm: object,
-        judge: object,
-        embedder: object,
-        redact: Redact | None,
-        visiting: bool,
+        self, settings: PoolSettings, models: Models, clock: Clock, check_embedder_later: bool
     ) -> None:
-        self.pid = os.getpid()
         self.settings = settings
         self.clock = clock
-        self._visiting = visiting
         self._closing = threading.Event()
+        self._foreground = ForegroundCalls()
+        # These check the user's values, so they come before anything is created on disk.
+        self._screening = Screening(models.redact)
         self._rubrics = Rubrics(settings.rubrics)
-        self.screening = Screening(redact)
-        self.database = open_ledger(settings)
-        try:
-            self._build(llm, judge, embedder)
-        except BaseException:
-            self.database.close()
-            raise
-        monitoring.consents[id(self)] = settings.monitor_text
+        with ExitStack() as resources:
+            resources.enter_context(monitoring.allowing_text(settings.monitor_text))
+            self.database = resources.enter_context(closing(open_ledger(settings)))
+            self.embedder = PoolEmbedder(self.database, models.embedder, check_embedder_later)
+            self.index = open_index(settings, self.database, lambda: self._indexing.wake(own_change=False))
+            resources.callback(self.index.close)
+            self._build_shared(models)
+            self._build_ingest()
+            self._build_retrieval()
+            self._build_moderation()
+            self.lifecycle = Lifecycle(
+                self.worker, self._background_tasks(), self._closing, resources.pop_all()
+            )
 
-    def _build(self, llm: object, judge: object, embedder: object) -> None:
-        settings, database, clock = self.settings, self.database, self.clock
-        self.catalogue = Catalogue(database)
-        self.intake = Intake(database, clock)
-        self.guard = Guard(database, clock)
-        self._claims = Claims(database)
-        self.vector_space = VectorSpace(database, embedder, optional=self._visiting)
-        self._calls = ModelCalls(settings.judge_timeout, self._spend_call, self._closing)
-        chosen = self._judge(llm if judge is None else judge)
+    def _build_shared(self, models: Models) -> None:
+        database, settings, clock = self.database, self.settings, self.clock
+        self.records = RecordReader(database)
+        self.changes = Changes(database, clock, lambda: self.lifecycle.wake())
+        self.access_store = AccessStore(database)
+        self.access_control = AccessControl(database, self.access_store, self.records, clock)
+        self.budget = CallBudget(database, clock, settings.judge_calls_per_day)
+        self._calls = ModelCalls(settings.judge_timeout, self.budget.spend, self._closing)
+        self._llm = None if models.llm is None else self._calls.text_model(models.llm)
+        judge = models.llm if models.judge is None else models.judge
+        self.gate = Gate(settings, self._rubrics, judge, self.embedder, self._calls)
+        self._search = Search(database, self.index, settings.exact_search_rows)
+        self._trajectory_store = TrajectoryStore(database)
+        self._detector = ConflictDetector(database, self._search, self.access_store, clock)
 
-        self.index = Index(
-            database, index_site(settings, database), on_stale=lambda: self._indexing.wake(owed=False)
+    def _build_ingest(self) -> None:
+        database, access, sources = self.database, self.access_control, Sources(self.database)
+        self.pending = PendingStore(database, self.clock)
+        self.leases = LeaseStore(database)
+        verdicts = VerdictStore(database, self.clock)
+        self.worker = Worker(
+            Admission(self.pending, access, self._screening, sources, self.gate),
+            Judging(self.gate, self.embedder, access, sources, verdicts, self._detector.prepare),
+            self.gate,
+            self.leases,
+            self.settings,
+            self._closing,
+            lambda: self.lifecycle.wake(),
+            self._foreground,
         )
-        self.index.refuse_foreign()
-        self.search = Search(database, self.index, settings.exact_search_rows)
-        self.arbiter = Arbiter(database, self.search, self.guard.store, clock)
-        self.judging = Judging(
-            database, clock, self.vector_space, self.guard, self.arbiter, chosen, self._rubrics, settings
-        )
-        traffic = Traffic()
-        self.training = Training(database, self.search, settings, self._guarded(llm), clock, traffic)
-        self.recall = Recall(self.catalogue, self.vector_space, self.search, self.training, traffic)
-        self.guiding = Guiding(
-            TrajectoryStore(database),
-            self.vector_space,
-            self.search,
+        self.recorder = Recorder(self._trajectory_store, self.worker, self.gate.threshold)
+
+    def _build_retrieval(self) -> None:
+        database, settings, clock, search = self.database, self.settings, self.clock, self._search
+        weights, steps = LearningStore(database), self._trajectory_store
+        self.ranking = LearnedRanking(weights, settings.learn)
+        self.trainer = Trainer(database, weights, search, settings, self._llm, clock, self._foreground)
+        self.learning = Learning(database, weights, self.changes, lambda: self.lifecycle.wake())
+        self.recall = Recall(self.records, self.embedder, search, self.ranking, self._foreground)
+        ranking = StepRanking(steps, clock)
+        self.guide = Guide(
+            steps,
+            ranking,
+            self.embedder,
+            search,
             self.recall,
-            self._guarded(llm),
+            self._llm,
+            without_secrets,
             clock,
             settings.holdout,
         )
+        self.trajectories = Trajectories(database, self.records, steps, ranking)
 
-        self._indexing = Upkeep("index", self.index.sync, self._head, _INDEX_DELAY, self._closing)
-        self._learning = Upkeep("learning", self.training.step, self._head, _LEARNING_DELAY, self._closing)
-        admission = Admission(self.intake, self.guard, self.screening, self.judging)
-        self.worker = Worker(
-            admission, self.judging, self._claims, settings, self._closing, self.changed, traffic
+    def _build_moderation(self) -> None:
+        database, records, changes, access = self.database, self.records, self.changes, self.access_control
+        self.access = Access(self.access_store, changes, self.clock)
+        self.handovers = Handovers(access, records, changes, partial(self.worker.flush, math.inf))
+        self.review_queue = ReviewQueue(database, records, self.access_store)
+        self.review: Callable[[ReviewScope | None], Review] = partial(
+            Review,
+            self.review_queue,
+            records,
+            changes,
+            access,
+            self._screening,
+            self.embedder,
+            self._detector,
         )
-        self.resume()
+        self.retractions = Retractions(database, records, changes, access, self._detector, self.clock)
+        self.pruner = Pruner(database, records, changes, self.access_store, self._search, self.clock)
+        self.erasure = Erasure(database, changes, self.index)
 
-    def resume(self) -> None:
-        if not self._visiting:
-            self.worker.resume()
-
-    def use_judge(self, llm: object) -> None:
-        self.judging.judge = self._judge(llm)
-
-    @contextmanager
-    def changing(self, by: str) -> Iterator[Change]:
-        """A transaction in someone's name. Indexing and learning follow if it moved any memory."""
-        with changing(self.database, checked_name(by, "name in by="), self.clock) as change:
-            yield change
-        if change.moved_any:
-            self.changed()
-
-    def today(self) -> int:
-        return int(self.clock() // 86_400)
-
-    def changed(self) -> None:
-        if not self._closing.is_set():
-            self._indexing.wake()
-            self._learning.wake()
-
-    def flush(self, deadline: float) -> bool:
-        steps = [self.worker.flush, self._indexing.finish, self._learning.finish]
-        return all([step(deadline) for step in steps])  # noqa: C419 - one step's failure does not excuse the rest
-
-    def finish(self, deadline: float) -> None:
-        """Unlike `flush`, see only to the work that this process began."""
-        self.worker.finish(deadline)
-        for upkeep in (self._indexing, self._learning):
-            if upkeep.is_owed:
-                upkeep.finish(deadline)
-
-    def close(self, timeout: float) -> None:
-        self.finish(time.monotonic() + timeout)
-        self._closing.set()
-        try:
-            self.worker.stop()
-        except InmsError as error:
-            failures.report("close", error)
-        self._indexing.stop(self.settings.storage_timeout)
-        self._learning.stop(1)
-        self.index.close()
-        self.database.close()
-        del monitoring.consents[id(self)]
-
-    def _judge(self, choice: object) -> Judge:
-        return choose_judge(choice, self.vector_space.embedder, self._rubrics, self._calls)
-
-    def _head(self) -> int:
-        return read_state(self.database).head
-
-    def _spend_call(self) -> bool:
-        return self._claims.spend_call(self.today(), self.settings.judge_calls_per_day)
-
-    def _guarded(self, llm: object) -> TextModel | None:
-        if llm is None:
-            return None
-        model = as_text_model(llm)
-        return lambda prompt: self._calls(lambda: model(prompt))
+    def _background_tasks(self) -> list[BackgroundTask]:
+        task = partial(BackgroundTask, head=lambda: read_state(self.database).head, closing=self._closing)
+        self._indexing = task(
+            "index", self.index.sync, delay=_INDEX_DELAY, grace=self.settings.storage_timeout
+        )
+        return [self._indexing, task("learning", self.trainer.step, delay=_LEARNING_DELAY, grace=1)]

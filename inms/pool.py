@@ -1,81 +1,102 @@
-"""The pool: open one, then act on it through `pool.agent(...)`."""
+"""The pool. Open one, then read and write it through `pool.agent(...)`."""
 
 import math
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from datetime import datetime
-from typing import Any, Self
+from functools import partial
+from typing import Self, Unpack
 
 from inms import settings
 from inms.access.management import Access
-from inms.access.rights import OPERATOR, checked_space
+from inms.access.rights import Actor
 from inms.agent import Agent
 from inms.errors import InmsError, InputError, SettingsError
-from inms.ingest.screening import Redact
 from inms.ingest.secrets import without_secrets
+from inms.keywords import checks_keywords, public_api
 from inms.learning.management import Learning
-from inms.ledger import audit
+from inms.learning.store import add_feedback
 from inms.ledger.opening import pool_folder
-from inms.ledger.records import KINDS
-from inms.limits import checked_limit, checked_name, checked_note, checked_text
-from inms.moderation import erasure, pruning, retraction, retraction_store
-from inms.moderation.results import Event, Pruning, Retraction, Trace
+from inms.ledger.state import read_state
+from inms.limits import checked_limit, checked_name, checked_note, checked_space, checked_text
+from inms.moderation.audit import audit_events
+from inms.moderation.retraction import criteria_of
 from inms.moderation.review import Review
-from inms.parts import Parts
-from inms.protocols import Clock
+from inms.options import PoolOptions
+from inms.parts import Models, Parts
+from inms.protocols import AnyEmbedder, AnyJudge, AnyModel, Clock, Redact
 from inms.runtime import failures
 from inms.runtime.process import this_process
-from inms.stats import stats_of
-from inms.statuses import STATUSES
 from inms.trajectories.management import Trajectories
-from inms.types import COMMON_SPACE, Actor, Record, RunRecord, Stats
+from inms.types import (
+    COMMON_SPACE,
+    KINDS,
+    OPERATOR,
+    STATUSES,
+    Event,
+    Pruning,
+    Record,
+    Retraction,
+    RunRecord,
+    Stats,
+    Trace,
+)
 
 
+@public_api
 class SharedMemory:
-    """Pairs that agents share. Safe to use from many threads, and to open from many processes at once.
+    """Memories that agents share. Safe to use from many threads, and to open from many processes at once.
+
+    Beside the errors that it lists, any call raises `InputError` for an argument that is not valid, and
+    `StorageError` if the ledger cannot be read or written.
 
     Args:
         path: The pool's folder. By default `INMS_PATH`, or else a folder among the user's application data.
         llm: A LangChain or LlamaIndex model, or a function from text to text, to judge by the rubric.
-        judge: Overrides `llm` as the judge: a model, a function of prompt and answer, "local" or "none".
-        embedder: A sentence-transformers model's name, or a LangChain or LlamaIndex embedding object.
+        judge: Judges in place of `llm`: an `inms.Judge`, which is any function of prompt and answer; a model;
+            "local"; or "none".
+        embedder: A model's name, an `inms.Embedder`, or a LangChain or LlamaIndex embedding object.
         learn: Whether the retriever learns from accepted pairs. On by default.
         redact: A function from text to text, in place of the default redaction of personal data.
         clock: Gives the time, in seconds since 1970.
-        options: The other settings, listed in docs/settings.md.
+        **options: The other settings. `inms.options.PoolOptions` and docs/settings.md describe them.
+
+    Raises:
+        SettingsError: A setting is unknown or out of range.
+        EmbedderMismatchError: The pool's vectors were made by another embedder.
+        StorageError: The pool cannot be opened, or has a newer format than this release reads.
     """
 
-    _visiting = False
+    _is_operator = False
 
+    @checks_keywords
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
         *,
-        llm: object = None,
-        judge: object = None,
-        embedder: object = None,
+        llm: AnyModel | None = None,
+        judge: AnyJudge | None = None,
+        embedder: AnyEmbedder | None = None,
         learn: bool | None = None,
         redact: Redact | None = None,
         clock: Clock = time.time,
-        **options: Any,
+        **options: Unpack[PoolOptions],
     ) -> None:
         if isinstance(llm, str):
             raise SettingsError(
                 f"llm= cannot be a name ({llm!r}). Pass a model, or a function from text to text."
             )
-        chosen = settings.of_a_pool(path, options | {"learn": learn})
+        chosen = settings.pool_settings(path, {**options, "learn": learn})
         self._settings = chosen.model_copy(update={"path": pool_folder(chosen)})
         self._clock = clock
-        self._redact = redact
-        self._models = {
-            "llm": llm,
-            "judge": chosen.judge if judge is None and llm is None else judge,
-            "embedder": chosen.embedder if embedder is None else embedder,
-        }
+        judge = chosen.judge if judge is None and llm is None else judge
+        self._models = Models(llm, judge, chosen.embedder if embedder is None else embedder, redact)
         self._closed = False
-        self._inherited: list[Parts] = []
-        self._opened = self._open()
+        # By process id. A forked child builds its own, and keeps its parent's unused: freeing them would hang.
+        self._parts_by_process: dict[int, Parts] = {}
+        self._location = self._parts.database.location
         if chosen.policy is not None:
             try:
                 self.access.apply_policy(chosen.policy)
@@ -93,52 +114,99 @@ class SharedMemory:
         reads_unreviewed: bool = False,
         instructions: str | None = None,
     ) -> Agent:
-        """A cheap handle: who is acting, and where.
+        """Get a handle through which one agent reads and writes. This is cheap, and stores nothing.
 
         Args:
+            name: The author of all that it writes.
+            domain: Where it reads and writes. Domains do not see each other's memories.
             space: Where it writes: "common", "private", "team:NAME" or "task:NAME". It reads all that it may.
-            role: "user_facing", or "background": its work then reaches user-facing agents only once reviewed.
-            reads_unreviewed: Lets a user-facing agent read background work at once.
-            instructions: The system prompt that it runs under. It is kept by version, and never injected.
+            role: "user_facing", or "background", whose work reaches user-facing agents only once it is reviewed.
+            reads_unreviewed: Lets a user-facing agent read background work before it is reviewed.
+            instructions: The system prompt that it runs under. It is stored by version, and never injected.
+
+        Returns:
+            The handle.
         """
         actor = Actor(
             checked_name(name, "agent's name"), settings.is_background(role), bool(reads_unreviewed)
         )
-        told = None if instructions is None else checked_text(instructions, "instructions")
-        return Agent(self, actor, checked_name(domain, "domain"), checked_space(space, name), told)
+        text = None if instructions is None else checked_text(instructions, "instructions")
+        return Agent(
+            partial(parts_of, self), actor, checked_name(domain, "domain"), checked_space(space, name), text
+        )
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait until every pair stored so far is judged, indexed and learned from.
+        """Wait until every pair stored so far is judged, indexed and learned from. Failed pairs get another try.
 
-        Failed pairs get another try. False, with the cause in the log, if time ran out or the index is down.
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Returns:
+            False if time ran out or the index is down. The log then gives the cause.
         """
         self._await_captures(timeout)
-        done = self._parts.flush(math.inf if timeout is None else time.monotonic() + timeout)
+        lifecycle = self._parts.lifecycle
+        done = lifecycle.flush(math.inf if timeout is None else time.monotonic() + timeout)
         if not done:
             failures.logger.warning("INMS flush() ended with work left. It goes on in the background.")
-            self._parts.changed()
+            lifecycle.wake()
         return done
 
+    def feedback(self, id: str, good: bool, *, by: str = OPERATOR) -> None:
+        """Say whether a memory or a run was good, as from a thumbs-up or a test's result.
+
+        The memory's standing changes at once. Trust and the ranker's weights follow in the background.
+
+        Args:
+            id: The id of a memory, or of a run that has ended.
+            good: Whether it was good.
+            by: Who is acting, for the audit trail.
+
+        Raises:
+            InputError: The pool has no such memory or finished run.
+        """
+        if good not in (True, False):
+            raise InputError(f"good is {good!r}. Pass True or False.")
+        with self._parts.changes.by(by) as change:
+            add_feedback(change, checked_name(id, "id"), bool(good))
+        self._parts.lifecycle.wake()
+
     def forget(self, id: str | None = None, *, tenant: str | None = None, by: str = OPERATOR) -> int:
-        """Remove one memory, or all of a tenant's, for every reader and for good. Returns how many."""
+        """Remove memories for every reader, and for good. `purge` then erases their text from disk.
+
+        Args:
+            id: One memory to forget.
+            tenant: Forget all of this tenant's memories and runs.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            How many memories were forgotten.
+
+        Raises:
+            InputError: Not exactly one of `id` and `tenant` was given, or the pool has no such memory.
+        """
         if (id is None) == (tenant is None):
             raise InputError(
                 f"forget() was given the id {id!r} and the tenant {tenant!r}. Pass one of the two."
             )
-        with self._parts.changing(by) as change:
-            if id is None:
-                return erasure.forget_tenant(change, checked_name(tenant, "tenant"))
-            return erasure.forget_memory(change, checked_name(id, "id"))
+        if id is None:
+            return self._parts.erasure.forget_tenant(checked_name(tenant, "tenant"), by)
+        return self._parts.erasure.forget_memory(checked_name(id, "id"), by)
 
     def purge(self, *, by: str = OPERATOR) -> int:
-        """Erase from the pool's files all that was forgotten or pruned. Returns how many memories that was."""
-        parts = self._parts
-        with parts.changing(by) as change:
-            erased = erasure.erase(change)
-        # Deleted text stays in Chroma's files, so the index is built anew, in the background.
-        parts.index.rebuild()
-        parts.database.compact()
-        parts.changed()
+        """Erase from the pool's files all that was forgotten or pruned. The index is rebuilt in the background.
+
+        Args:
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            How many memories were erased.
+
+        Raises:
+            StorageError: Another process's long read, such as a backup, kept text in the ledger's log.
+        """
+        erased = self._parts.erasure.purge(by)
+        self._parts.lifecycle.wake()
         return erased
 
     def retract(
@@ -155,40 +223,83 @@ class SharedMemory:
         reason: str = "",
         by: str = OPERATOR,
     ) -> Retraction:
-        """Withdraw the memories that meet all the criteria, and what the retriever learned from them.
+        """Withdraw the memories that meet all the criteria, and what was learned from them. `undo` reverses it.
 
         Args:
-            grant: A grant's id or label.
-            instructions: A version, as in `Record.instructions`.
+            id: One memory's id, or several.
+            author: Memories that this agent wrote.
+            grant: Memories written under the grant with this id or label.
+            instructions: Memories written under this version, as in `Record.instructions`.
+            since: Memories written at or after this time.
+            until: Memories written before this time.
             descendants: Also withdraw all that was derived from them.
-            dry_run: Only show what would be withdrawn, what derives from it, and which runs used it.
+            dry_run: Change nothing, and only report what would be withdrawn.
+            reason: Why, to be stored with the retraction.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            What was withdrawn, what derives from it, and which runs used it.
+
+        Raises:
+            InputError: No criterion was given, or the pool has no memory with the id.
         """
-        criteria = retraction.criteria_of(
-            id, since, until, author=author, grant=grant, instructions=instructions
-        )
-        told = without_secrets(checked_note(reason, "reason"))
-        return retraction.retract(self._parts, criteria, bool(descendants), dry_run, told, by)
+        criteria = criteria_of(id, since, until, author=author, grant=grant, instructions=instructions)
+        reason = without_secrets(checked_note(reason, "reason"))
+        return self._parts.retractions.retract(criteria, bool(descendants), dry_run, reason, by)
 
     def undo(self, retraction_id: str, *, by: str = OPERATOR) -> int:
-        """Take a retraction back. Returns how many memories were restored."""
-        return retraction.undo(self._parts, checked_name(retraction_id, "retraction's id"), by)
+        """Reverse a retraction. A memory that another retraction also covers stays withdrawn.
+
+        Args:
+            retraction_id: The retraction's id.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            How many memories were restored.
+
+        Raises:
+            InputError: There is no such retraction, or it is undone already.
+        """
+        restored = self._parts.retractions.undo(checked_name(retraction_id, "retraction's id"), by)
+        self._resume_judging(self._parts)
+        return restored
 
     def retractions(self) -> list[Retraction]:
-        """Newest first, undone ones too."""
-        return retraction_store.history(self._parts.database)
+        """List the retractions.
+
+        Returns:
+            Every retraction, including those that were undone. Newest first.
+        """
+        return self._parts.retractions.history()
 
     def trace(self, id: str) -> Trace:
-        """A memory's sources, all that descends from it, and the runs that used it."""
-        return retraction.trace(self._parts, checked_name(id, "id"))
+        """Follow one memory's lineage.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            Its sources, all that descends from it, and the runs that used it.
+
+        Raises:
+            InputError: The pool has no such memory.
+        """
+        return self._parts.retractions.trace(checked_name(id, "id"))
 
     def prune(
         self, *, dry_run: bool = False, unused_days: float | None = None, by: str = OPERATOR
     ) -> Pruning:
-        """Forget expired, superseded and never-useful memories, and fold near-duplicates into the best of them.
+        """Forget expired, superseded and never-useful memories, and keep only the best of any near-duplicates.
 
-        With `unused_days`, a memory of that age which no recorded run or pair has used is never-useful too.
+        Args:
+            dry_run: Change nothing, and only report what would be forgotten.
+            unused_days: Also forget memories of this age that no recorded run or pair has used.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            The ids of the memories that were forgotten, by cause.
         """
-        return pruning.prune(self._parts, dry_run, unused_days, by)
+        return self._parts.pruner.prune(dry_run, unused_days, by)
 
     def audit(
         self,
@@ -198,48 +309,62 @@ class SharedMemory:
         action: str | None = None,
         limit: int = 100,
     ) -> list[Event]:
-        """The trail of changes, newest first. It holds no memory's text."""
-        return audit.events(
+        """Read the audit trail. It holds no memory's text.
+
+        Args:
+            subject: Only changes to this memory, grant, run or space.
+            actor: Only changes that this agent or person made.
+            action: Only changes of this kind, such as "retracted".
+            limit: The most entries to return.
+
+        Returns:
+            The entries, newest first.
+        """
+        return audit_events(
             self._parts.database, checked_limit(limit), subject=subject, actor=actor, action=action
         )
 
     def instructions(self, version: str) -> str | None:
-        """The text of a version, if an agent was given it as `instructions=`."""
-        return self._parts.guard.store.instructions(checked_name(version, "version"))
+        """Look up the instructions that a memory was written under.
+
+        Args:
+            version: A version, as in `Record.instructions`.
+
+        Returns:
+            The text, or None if no agent was given it as `instructions=`.
+        """
+        return self._parts.access_store.instructions(checked_name(version, "version"))
 
     @property
     def access(self) -> Access:
         """Spaces, grants and the policy."""
-        return Access(self._parts)
+        return self._parts.access
 
     @property
     def review(self) -> Review:
-        """What waits for a reviewer: memories, and conflicts."""
-        return Review(self._parts)
-
-    def feedback(self, id: str, good: bool, *, by: str = OPERATOR) -> None:
-        """Say whether a memory, or a run that has ended, was good: a thumb, or a test's result.
-
-        Standing changes at once. Trust and the ranker's weights follow in the background.
-        """
-        if good not in (True, False):
-            raise InputError(f"good is {good!r}. Pass True or False.")
-        store = self._parts.training.store
-        store.add_feedback(checked_name(id, "id"), bool(good), self._clock(), checked_name(by, "name in by="))
-        self._parts.changed()
+        """The memories and conflicts that wait for a reviewer."""
+        return self._parts.review(None)
 
     @property
     def learning(self) -> Learning:
         """What the retriever has learned: its status, history, rollback, trust and lift."""
-        return Learning(self._parts)
+        return self._parts.learning
 
     @property
     def trajectories(self) -> Trajectories:
-        """The rankers of guidance, and what each producer's runs were worth."""
-        return Trajectories(self._parts)
+        """The rankers of guidance, and what each agent's runs were worth."""
+        return self._parts.trajectories
 
     def get(self, id: str) -> Record | None:
-        return self._parts.catalogue.record(checked_name(id, "id"))
+        """Read one memory, whatever its status, tenant or space.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            The memory, or None if the pool does not have it or has forgotten it.
+        """
+        return self._parts.records.record(checked_name(id, "id"))
 
     def records(
         self,
@@ -250,28 +375,70 @@ class SharedMemory:
         kind: str = "pair",
         newest_first: bool = False,
     ) -> Iterator[Record]:
-        """Stored memories, oldest first. This is the operator's view: it spans tenants and spaces."""
+        """List stored memories. This is the operator's view, which spans tenants and spaces.
+
+        Args:
+            status: "accepted", "review", "pending", "rejected", "failed", "skipped", "retracted" or "superseded".
+            domain: Only this domain's.
+            author: Only this agent's.
+            kind: "pair" or "trajectory".
+            newest_first: By default the oldest comes first.
+
+        Returns:
+            An iterator that reads the ledger a page at a time.
+        """
         for what, value, known in (("status", status, STATUSES), ("kind", kind, KINDS)):
             if value not in known:
                 raise InputError(f"No memory has the {what} {value!r}. Pass one of: {', '.join(known)}.")
-        return self._parts.catalogue.records(status, newest_first, domain=domain, author=author, kind=kind)
+        return self._parts.records.records(status, newest_first, domain=domain, author=author, kind=kind)
 
     def runs(self, *, id: str | None = None, agent: str | None = None, limit: int = 100) -> list[RunRecord]:
-        """The runs that the plugins saw, newest first."""
-        return self._parts.catalogue.runs(limit, id=id, agent=agent)
+        """List the runs that the plugins saw.
+
+        Args:
+            id: Only the run with this id.
+            agent: Only this agent's.
+            limit: The most to return.
+
+        Returns:
+            The runs, newest first, each with the memories that it used and what became of its pair.
+        """
+        return self._parts.records.runs(limit, id=id, agent=agent)
 
     def stats(self) -> Stats:
-        """What the pool holds, what is waiting, and what has failed."""
-        return stats_of(self._parts)
+        """Check the pool's health.
+
+        Returns:
+            What it holds, what is waiting, and what has failed in this process.
+        """
+        parts = self._parts
+        state, (backlog, oldest_at) = read_state(parts.database), parts.leases.backlog()
+        learned = state.learned_seq if state.learning_is_current else 0
+        return Stats(
+            pairs=parts.records.counts(),
+            backlog=backlog,
+            backlog_seconds=0 if oldest_at is None else max(0, self._clock() - oldest_at),
+            review_queue=parts.review_queue.count_memories(),
+            conflicts=parts.review_queue.count_conflicts(),
+            index_lag=parts.index.lag(state),
+            learning_lag=state.head - learned if self._settings.learn else None,
+            judge_calls_today=parts.budget.spent_today(),
+            embedder=parts.embedder.recorded_name(),
+            failures=failures.counts(),
+        )
 
     def close(self, timeout: float = 10) -> None:
-        """Give background work `timeout` seconds, then stop. What is left is picked up when the pool next opens."""
+        """Stop using the pool. Work that is left is picked up when it next opens.
+
+        Args:
+            timeout: Seconds to give background work first.
+        """
         self._await_captures(timeout)
         with this_process().lock:
-            was_closed, self._closed = self._closed, True
-            this_process().pools.discard(self)
-        if not was_closed and self._opened.pid == os.getpid():
-            self._opened.close(timeout)
+            self._closed = True
+            lifecycle = this_process().pools.pop(self, None)
+        if lifecycle:
+            lifecycle.close(timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -284,37 +451,57 @@ class SharedMemory:
         return self
 
     def __repr__(self) -> str:
-        return f"SharedMemory({self._opened.database.location!r})"
+        return f"SharedMemory({self._location!r})"
 
     @property
     def _parts(self) -> Parts:
         if self._closed:
             raise InmsError(f"{self!r} is closed. Open it again with SharedMemory(...).")
-        if self._opened.pid != os.getpid():
-            with this_process().lock:
-                if self._opened.pid != os.getpid():
-                    # The parent's parts are kept, unused: freeing them here would hang.
-                    self._inherited.append(self._opened)
-                    self._opened = self._open()
-        return self._opened
+        if os.getpid() not in self._parts_by_process:
+            # Several threads of a forked child may get here at once. The constructor's thread is alone.
+            with this_process().lock if self._parts_by_process else nullcontext():
+                if os.getpid() not in self._parts_by_process:
+                    self._open()
+        return self._parts_by_process[os.getpid()]
+
+    def _open(self) -> None:
+        parts = Parts(self._settings, self._models, self._clock, check_embedder_later=self._is_operator)
+        self._parts_by_process[os.getpid()] = parts
+        this_process().pools[self] = parts.lifecycle
+        self._resume_judging(parts)
+
+    def _resume_judging(self, parts: Parts) -> None:
+        if not self._is_operator:
+            parts.worker.resume()
 
     def _await_captures(self, timeout: float | None) -> None:
         """A plugin on an event loop hands its run over without waiting for the write."""
         longest = self._settings.storage_timeout
         this_process().captures.drain(longest if timeout is None else min(timeout, longest))
 
-    def _open(self) -> Parts:
-        parts = Parts(
-            self._settings, self._clock, redact=self._redact, visiting=self._visiting, **self._models
-        )
-        this_process().pools.add(self)
-        return parts
 
-
-class Visit(SharedMemory):
+class OperatorPool(SharedMemory):
     """A pool as the `inms` command opens it, without the models of the programs that write to it.
 
-    It needs the pool's embedder only if it must embed, and leaves others' waiting pairs to their own judge.
+    It needs the pool's embedder only if it must embed, and it leaves waiting pairs to their writers' judge.
     """
 
-    _visiting = True
+    _is_operator = True
+
+
+# The rest of the core reaches into a pool only through these functions. They are not public.
+
+
+def parts_of(pool: SharedMemory) -> Parts:
+    return pool._parts
+
+
+def is_closed(pool: SharedMemory) -> bool:
+    return pool._closed
+
+
+def set_default_llm(pool: SharedMemory, llm: AnyModel) -> None:
+    """Make this model the judge of a pool that was opened with no model."""
+    if pool._models.llm is None:
+        pool._parts.gate.use_judge(llm)
+        pool._models = pool._models._replace(llm=llm)

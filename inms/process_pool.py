@@ -1,9 +1,10 @@
 """The pools that plugins open for themselves: one for each process and place."""
 
 import os
+from typing import Any
 
 from inms.errors import EmbedderMismatchError
-from inms.pool import SharedMemory
+from inms.pool import SharedMemory, is_closed, set_default_llm
 from inms.runtime.failures import warn_once
 from inms.runtime.process import this_process
 from inms.settings import expanded
@@ -12,13 +13,19 @@ _pools: dict[tuple[object, ...], SharedMemory] = {}
 
 
 def default_pool() -> SharedMemory:
-    """The pool that plugins use when they are given none, opened from the `INMS_*` variables."""
+    """Get the pool that plugins use when they are given none.
+
+    Returns:
+        The process's pool, opened from the `INMS_*` variables on the first call.
+
+    Raises:
+        SettingsError: A variable has a value that is not valid.
+        StorageError: The pool cannot be opened.
+    """
     return process_pool(None)
 
 
-def process_pool(
-    path: str | os.PathLike[str] | None, llm: object = None, embedder: object = None
-) -> SharedMemory:
+def process_pool(path: str | os.PathLike[str] | None, llm: Any = None, embedder: Any = None) -> SharedMemory:
     """`llm` and `embedder` are the framework's global ones. A pool that has its own keeps them."""
     if os.environ.get("INMS_JUDGE"):
         # It speaks of the judge, where the framework's model is only the user's model in general.
@@ -27,16 +34,15 @@ def process_pool(
     place = (named and expanded(named).absolute(), os.environ.get("INMS_LEDGER_URL"))
     with this_process().lock:
         pool = _pools.get(place)
-        if pool is None or pool._closed:
+        if pool is None or is_closed(pool):
             pool = _pools[place] = _open(path, llm, embedder)
-        elif llm is not None and pool._models["llm"] is None:
-            # The other framework opened it first, with no model to offer.
-            pool._parts.use_judge(llm)
-            pool._models["llm"] = llm
+        elif llm is not None:
+            # The other framework may have opened it first, with no model to offer.
+            set_default_llm(pool, llm)
         return pool
 
 
-def _open(path: str | os.PathLike[str] | None, llm: object, embedder: object) -> SharedMemory:
+def _open(path: str | os.PathLike[str] | None, llm: Any, embedder: Any) -> SharedMemory:
     try:
         return SharedMemory(path, llm=llm, embedder=embedder)
     except EmbedderMismatchError as error:

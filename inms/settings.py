@@ -1,11 +1,10 @@
 """Every setting, with its default. Arguments win over `INMS_*` variables."""
 
-import difflib
 import os
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from pydantic import (
     AfterValidator,
@@ -20,10 +19,10 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource
 from pydantic_settings import SettingsError as UnreadableVariable
 
-from inms.access.rights import checked_space
 from inms.errors import SettingsError
-from inms.limits import MAX_K, MAX_NAME_CHARS, MAX_NOTE_CHARS, MAX_TEXT_CHARS
-from inms.provenance import Discount, Filter
+from inms.keywords import check_keywords, suggestion
+from inms.limits import MAX_K, MAX_NAME_CHARS, MAX_NOTE_CHARS, MAX_TEXT_CHARS, checked_space
+from inms.options import ReadOptions, WriteOptions
 from inms.runtime.failures import warn_once
 
 _PREFIX = "INMS_"
@@ -39,9 +38,18 @@ AnySpelling = BeforeValidator(
 Role = Annotated[Literal["user_facing", "background"], AnySpelling]
 _ROLE = TypeAdapter[str](Role)
 
+# A reader's choices among memories, by the fields that say where a memory came from.
+Origin = Literal["author", "model", "run_id", "instructions", "judge", "rubric", "label", "space"]
+_Value = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
+_Values = Annotated[
+    list[_Value], Field(max_length=1_000), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+]
+Filter = dict[Origin, _Values]
+Discount = dict[Origin, dict[_Value, Share]]
 
-def _named_rightly(space: str) -> str:
-    """Whose "private" it is shows only when the agent acts."""
+
+def _valid_space(space: str) -> str:
+    """Leaves "private" as it is, since the agent's name may come with a later call."""
     checked_space(space, "agent")
     return space
 
@@ -59,11 +67,11 @@ class PoolSettings(BaseModel):
     chroma_url: str | None = None
     chroma_token: SecretStr | None = None
     chroma_ca_file: Path | None = None
-    chroma_collection: str = Field("inms", pattern=r"^[a-zA-Z0-9][\w.-]{1,126}[a-zA-Z0-9]$")
+    chroma_collection: str = Field(default="inms", pattern=r"^[a-zA-Z0-9][\w.-]{1,126}[a-zA-Z0-9]$")
     chroma_tenant: str | None = None
     chroma_database: str | None = None
     storage_timeout: Seconds = 30
-    exact_search_rows: int = Field(20_000, ge=0)
+    exact_search_rows: int = Field(default=20_000, ge=0)
 
     policy: Path | dict[str, Any] | None = None
 
@@ -75,14 +83,14 @@ class PoolSettings(BaseModel):
     thresholds: dict[str, Threshold] = {}
     rubrics: dict[str, str | dict[str, Any]] = {}
     judge_timeout: Seconds = 120
-    judge_workers: int = Field(2, ge=1, le=64)
-    judge_calls_per_day: int | None = Field(None, ge=0)
-    sample_rate: float = Field(1, ge=0, le=1)
-    max_backlog: int = Field(10_000, ge=1)
+    judge_workers: int = Field(default=2, ge=1, le=64)
+    judge_calls_per_day: int | None = Field(default=None, ge=0)
+    sample_rate: float = Field(default=1, ge=0, le=1)
+    max_backlog: int = Field(default=10_000, ge=1)
 
     learn: bool = True
     labeller: Literal["similarity", "llm"] = "similarity"
-    holdout: float = Field(0, ge=0, le=0.5)
+    holdout: float = Field(default=0, ge=0, le=0.5)
 
     monitor_text: bool = False
 
@@ -97,19 +105,19 @@ class RunSettings(BaseModel):
     domains: tuple[Name, ...] | Literal["*"] | None = None
     tenant: Annotated[Name | None, BeforeValidator(_id_as_text)] = None
     common: bool = False
-    space: Annotated[Name, AfterValidator(_named_rightly)] = "common"
+    space: Annotated[Name, AfterValidator(_valid_space)] = "common"
     role: Role = "user_facing"
     reads_unreviewed: bool = False
-    instructions: str | None = Field(None, max_length=MAX_TEXT_CHARS)
+    instructions: str | None = Field(default=None, max_length=MAX_TEXT_CHARS)
     confidence: Share | None = None
-    evidence: str | None = Field(None, max_length=MAX_NOTE_CHARS)
+    evidence: str | None = Field(default=None, max_length=MAX_NOTE_CHARS)
     only: Filter | None = None
     exclude: Filter | None = None
     discount: Discount | None = None
     min_confidence: Share | None = None
-    k: int = Field(3, ge=0, le=MAX_K)
+    k: int = Field(default=3, ge=0, le=MAX_K)
     form: Literal["auto", "turns", "block"] = "auto"
-    token_budget: int = Field(2_000, ge=0)
+    token_budget: int = Field(default=2_000, ge=0)
     capture: bool = True
     trajectories: bool = False
     planner: Literal["rule", "llm", "always"] = "rule"
@@ -117,20 +125,21 @@ class RunSettings(BaseModel):
     timeout: Seconds = 5
     strict: bool = False
 
-    def of_an_agent(self) -> dict[str, Any]:
+    def agent_options(self) -> dict[str, Any]:
         """As arguments of `SharedMemory.agent`."""
         names = ("domain", "space", "role", "reads_unreviewed", "instructions")
         return {"name": self.agent} | {name: getattr(self, name) for name in names}
 
-    def of_a_read(self) -> dict[str, Any]:
+    def read_options(self) -> ReadOptions:
         """As arguments of `Agent.recall`."""
-        names = ("tenant", "domains", "only", "exclude", "discount", "min_confidence")
-        return {name: getattr(self, name) for name in names}
+        return cast(ReadOptions, {name: getattr(self, name) for name in ReadOptions.__annotations__})
 
-    def of_a_write(self) -> dict[str, Any]:
+    def write_options(self) -> WriteOptions:
         """As arguments of `Agent.remember`."""
-        marks = {"confidence": self.confidence, "evidence": self.evidence}
-        return marks | {"tenant": self.tenant, "common": self.common and self.tenant is None}
+        common = self.common and self.tenant is None
+        return WriteOptions(
+            tenant=self.tenant, common=common, confidence=self.confidence, evidence=self.evidence
+        )
 
 
 Settings = TypeVar("Settings", PoolSettings, RunSettings)
@@ -161,7 +170,9 @@ def from_environment(kind: type[Settings]) -> dict[str, Any]:
     for variable in os.environ:
         # Only a warning: other software sets variables under a service's name too.
         if variable.startswith(_PREFIX) and variable not in known:
-            warn_once(f"The variable {variable} is not a setting, and is ignored. {_hint(variable, known)}")
+            warn_once(
+                f"The variable {variable} is not a setting, and is ignored. {suggestion(variable, known)}"
+            )
     variables = type("Variables", (kind, BaseSettings), {"__module__": __name__})
     try:
         return EnvSettingsSource(variables, env_prefix=_PREFIX, env_ignore_empty=True)()
@@ -175,7 +186,7 @@ def checked(kind: type[Settings], *layers: Mapping[str, Any]) -> Settings:
     """Merge the layers, the first winning, and check the result."""
     merged: dict[str, Any] = {}
     for layer in reversed(layers):
-        check_names(kind, layer)
+        check_keywords(layer, kind.model_fields)
         merged |= given(layer)
     try:
         return kind.model_validate(merged)
@@ -188,16 +199,5 @@ def checked(kind: type[Settings], *layers: Mapping[str, Any]) -> Settings:
         ) from None
 
 
-def of_a_pool(path: object, options: Mapping[str, Any] | None = None) -> PoolSettings:
+def pool_settings(path: object, options: Mapping[str, Any] | None = None) -> PoolSettings:
     return checked(PoolSettings, {**(options or {}), "path": path}, from_environment(PoolSettings))
-
-
-def check_names(kind: type[Settings], names: Collection[str]) -> None:
-    for name in names:
-        if name not in kind.model_fields:
-            raise SettingsError(f"There is no setting {name!r}. {_hint(name, kind.model_fields)}")
-
-
-def _hint(name: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
-    return f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(known)}."

@@ -1,35 +1,51 @@
-"""The values that pass between the parts, and out to users."""
+"""The values that calls return, and the few that several features share."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    # One unit-length vector, or a matrix with one a row.
+    # One unit-length vector, or a matrix with one in each row.
     Vectors: TypeAlias = NDArray[np.float32]
 else:
-    # Importing a plugin does not pay for NumPy.
+    # Importing a plugin must not import NumPy.
     Vectors = object
 
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
-Status: TypeAlias = Literal["accepted", "rejected", "duplicate", "review", "skipped", "failed"]
+VerdictStatus: TypeAlias = Literal["accepted", "rejected", "duplicate", "review", "skipped", "failed"]
+# The statuses of a stored memory, in the order in which they are listed.
+Status: TypeAlias = Literal[
+    "accepted", "review", "pending", "rejected", "failed", "skipped", "retracted", "superseded"
+]
+STATUSES: tuple[Status, ...] = get_args(Status)
+KINDS = ("pair", "trajectory")
 
-# How "no tenant" is stored, so that it takes part in unique keys.
-COMMON = ""
+# Stored in place of NULL, so that it takes part in unique keys.
+NO_TENANT = ""
 COMMON_SPACE = "common"
+# The name in the audit trail when the caller gives none.
+OPERATOR = "operator"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """What the gate made of a pair. `id` is None when nothing was stored, `score` when nothing scored it."""
+    """What the gate decided about a pair.
 
-    status: Status
+    Attributes:
+        status: Only an accepted pair is shared. One in review is shared once it is approved.
+        reason: Why, in a sentence or two.
+        id: The memory's id, or None if nothing was stored.
+        score: From 0 to 100, or None if no judge scored it.
+        ranges: The lowest and highest points that the judge gave for each criterion.
+    """
+
+    status: VerdictStatus
     reason: str
     id: str | None = None
     score: float | None = None
@@ -38,7 +54,14 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Marked:
-    """What a reader must know before relying on a memory. `conflicts` are the ids of those that contradict it."""
+    """What a reader should know before relying on a memory.
+
+    Attributes:
+        confidence: How sure its writer was, from 0 to 1.
+        evidence: What its writer says that it rests on.
+        conflicts: The ids of the memories that contradict it.
+        unreviewed: Whether it is a background agent's work that nobody has reviewed.
+    """
 
     confidence: float | None = None
     evidence: str | None = None
@@ -47,7 +70,7 @@ class Marked:
 
     @property
     def mark(self) -> str:
-        """One line to show wherever the memory is shown. Most memories have none."""
+        """These caveats as one line, to show wherever the memory is shown. Empty for most memories."""
         notes = (
             "" if self.confidence is None else f"confidence {self.confidence:.0%}",
             "another memory contradicts it" if self.conflicts else "",
@@ -59,7 +82,7 @@ class Marked:
 
 @dataclass(frozen=True, kw_only=True)
 class Hit(Marked):
-    """A recalled memory. `score` is the judge's; `similarity` is the cosine of its prompt and the query."""
+    """A recalled memory. `score` is the judge's. `similarity` is the cosine between its prompt and the query."""
 
     id: str
     prompt: str
@@ -75,7 +98,7 @@ class Hit(Marked):
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """Why a memory is shown, or only nearly. `nearest_place` is its place by similarity alone, from 1."""
+    """Why a memory is shown, or nearly shown. `nearest_place` is its rank by similarity alone, from 1."""
 
     hit: Hit
     shown: bool
@@ -152,6 +175,124 @@ class Stats:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Space:
+    """`everyone` is the right of agents whom no grant names. `memories` is what counts toward the quota."""
+
+    name: str
+    kind: str
+    owner: str
+    everyone: str
+    quota: int | None
+    retention_days: float | None
+    review: bool
+    memories: int
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    """A right to a space or, for a handover, to read `memory_ids`."""
+
+    id: str
+    agent: str
+    space: str | None
+    right: str
+    label: str | None
+    memory_ids: tuple[str, ...]
+    granted_by: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+    live: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conflict:
+    """Two answers to one question that cannot both be right."""
+
+    id: str
+    older: Record
+    newer: Record
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retraction:
+    """`memory_ids` are withdrawn. `derived_ids` descend from those that matched; `run_ids` used any withdrawn.
+
+    `id` is None for a dry run, and when nothing matched.
+    """
+
+    id: str | None
+    memory_ids: tuple[str, ...]
+    derived_ids: tuple[str, ...]
+    run_ids: tuple[str, ...]
+    criteria: Mapping[str, Any]
+    reason: str
+    by: str
+    created_at: datetime
+    undone_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """Where one memory came from, all that descends from it, and the runs that used it."""
+
+    sources: tuple[str, ...]
+    derived_ids: tuple[str, ...]
+    run_ids: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pruning:
+    """The ids that pruning drops, by cause."""
+
+    expired: tuple[str, ...]
+    superseded: tuple[str, ...]
+    never_useful: tuple[str, ...]
+    folded: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One entry of the audit trail. `subject` is the id of a memory, a grant or a run, or a name."""
+
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    detail: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contribution:
+    """What one producer's runs did for others.
+
+    `lift` is the mean gain in outcome over no guidance, from -1 to 1, across `measured` outcomes.
+    A `doubted` producer has done clearly worse than the alternatives, and is ranked last.
+    """
+
+    author: str
+    runs: int
+    uses: int
+    consumers: Mapping[str, int]
+    lift: float | None
+    measured: int
+    doubted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankerReport:
+    """`scores` gives, for dense order and each ranker, the mean utility of its pick on held-back labels."""
+
+    domain: str
+    serving: str
+    scores: Mapping[str, float]
+    labels: int
+    trained_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Pair:
     """A pair on its way through the gate. Each field is a column of the ledger."""
 
@@ -190,87 +331,17 @@ class RunNote:
     held_out: bool
 
 
-class Offer(NamedTuple):
-    """What goes with one writer's pairs to the gate. `common` confirms that having no tenant is meant.
+class Submission(NamedTuple):
+    """What accompanies one writer's pairs to the gate.
 
-    A pair `from_file` is not said anew, so it does not bring back one that was superseded or retracted.
+    `common` confirms that the pairs are meant to have no tenant. `from_file` marks an import: an imported pair
+    never replaces a stored one, and never brings back one that was superseded or retracted.
     """
 
     common: bool = False
     instructions: str | None = None
     run: RunNote | None = None
     from_file: bool = False
-
-
-class Actor(NamedTuple):
-    """An agent as its own program describes it. The pool's policy can overrule that."""
-
-    name: str
-    background: bool = False
-    reads_unreviewed: bool = False
-
-
-class Assessment(NamedTuple):
-    """A judge's word on one pair. No score means that it was not scored, and passes."""
-
-    score: float | None
-    reason: str
-    ranges: Ranges
-
-
-class Preference(NamedTuple):
-    """What a reader leaves out or sets back, by fields of a memory's provenance."""
-
-    only: Mapping[str, Sequence[str]] = {}
-    exclude: Mapping[str, Sequence[str]] = {}
-    discount: Mapping[str, Mapping[str, float]] = {}
-    min_confidence: float = 0
-
-
-class Scope(NamedTuple):
-    """What a reader sees: common memories and its tenant's, in these spaces and domains (None: in all).
-
-    `kept_since` is where retention ends, in spaces that have one. `handed` are the ids of memories that were
-    handed to the reader, in whatever space and domain.
-    """
-
-    domains: tuple[str, ...] | None
-    tenant: str
-    spaces: tuple[str, ...] = (COMMON_SPACE,)
-    kept_since: Mapping[str, float] = {}
-    handed: tuple[str, ...] = ()
-    unreviewed: bool = False
-    kind: str = "pair"
-    preference: Preference = Preference()
-
-
-class Candidate(NamedTuple):
-    """An accepted pair near a query, before ranking. `seq` orders pairs by when they were accepted."""
-
-    id: str
-    seq: int
-    prompt: str
-    answer: str
-    author: str
-    domain: str
-    tenant: str
-    created_at: float
-    score: float | None
-    standing: float
-    space: str
-    unreviewed: bool
-    parent_id: str | None
-    model: str | None
-    confidence: float | None
-    evidence: str | None
-    clashed: bool
-    vector: Vectors
-    similarity: float
-
-    @property
-    def scope(self) -> Scope:
-        """What every reader of this pair sees too."""
-        return Scope((self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed)
 
 
 def as_datetime(timestamp: float) -> datetime:

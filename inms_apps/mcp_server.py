@@ -94,7 +94,7 @@ class Tools:
 
     def __init__(self, pool: SharedMemory, settings: RunSettings) -> None:
         self._pool = pool
-        self._agent = pool.agent(**settings.of_an_agent())
+        self._agent = pool.agent(**settings.agent_options())
         self._settings = settings
         self._link = Link(pool, **settings.model_dump(exclude={"k", "strict"}), strict=True)
         self._topics: dict[int, _Topic] = {}
@@ -160,7 +160,7 @@ class Tools:
             observation,
             tools=tools,
             run_id=self._topic(task).run_id,
-            **self._settings.of_a_read(),
+            **self._settings.read_options(),
         )
         if found is None:
             return Guided(None)
@@ -206,7 +206,7 @@ class Tools:
         """A confidence that was set at the start is a ceiling."""
         given = [value for value in (confidence, self._settings.confidence) if value is not None]
         marks = {"confidence": min(given, default=None), "evidence": evidence or self._settings.evidence}
-        return self._settings.of_a_write() | marks
+        return self._settings.write_options() | marks
 
     def _topic(self, text: str) -> _Topic:
         key = hash(" ".join(text.casefold().split()))

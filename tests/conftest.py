@@ -6,8 +6,9 @@ import pytest
 from hypothesis import settings
 
 from inms import SharedMemory
+from inms.plugin.client import open_pools
 from inms.runtime import failures
-from inms.runtime.process import open_pools
+from inms.runtime.process import this_process
 from inms.testing import FastEmbedder, ScriptedJudge
 
 settings.register_profile("inms", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -25,7 +26,7 @@ def _own_environment(tmp_path, monkeypatch):
     yield
     for pool in set(open_pools()) - open_before:
         # Nobody will read this pool again, so its index need not catch up.
-        pool._opened.finish = lambda deadline: None
+        this_process().pools[pool].finish = lambda deadline: None
         pool.close(0)
 
 

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 
 # Of near actions, it leans to those about a thing that it has already handled as its task asks.
 _FAMILIARITY = 0.5
@@ -18,7 +18,7 @@ class Embedder:
     """The default model, with every text embedded once."""
 
     def __init__(self) -> None:
-        self._model = TextEmbedder(DEFAULT)
+        self._model = TextEmbedder(DEFAULT_EMBEDDER)
         self._known: dict[str, np.ndarray] = {}
 
     def embed_documents(self, texts: Sequence[str]) -> np.ndarray:

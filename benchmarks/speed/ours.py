@@ -11,7 +11,7 @@ from workload import ADDS, BETWEEN_ADDS, LARGE, SMALL, TIMED_LOAD, Row, median_m
 
 from inms import SharedMemory
 from inms.plugin import Link
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 
 FIRST_RECALL = """
 import sys
@@ -86,7 +86,9 @@ def agreement(data: Path, work: Path, size: int, tenant: str) -> float:
     """The share of the frozen top 3 that exact search puts there too."""
     asked = questions(data)
     own = [row.tenant == tenant for row in rows(data, "stream", size)]
-    thirds = np.sort(TextEmbedder(DEFAULT).embed(asked) @ np.load(work / "vectors.npy")[:size][own].T)[:, -3]
+    thirds = np.sort(
+        TextEmbedder(DEFAULT_EMBEDDER).embed(asked) @ np.load(work / "vectors.npy")[:size][own].T
+    )[:, -3]
     with SharedMemory(work / f"ours-{size}", learn=False) as pool:
         open_index(pool, tenant)
         found = [pool.agent("reader").recall(question, tenant=tenant) for question in asked]
@@ -148,7 +150,7 @@ def int8(data: Path, work: Path, sizes: list[int]) -> dict[str, float]:
 
     figures = {}
     stream, test = (read_examples(data / "banking77" / f"{split}.jsonl") for split in ("stream", "test"))
-    for name in (DEFAULT, f"{DEFAULT}-int8"):
+    for name in (DEFAULT_EMBEDDER, f"{DEFAULT_EMBEDDER}-int8"):
         with SharedMemory(work / name, embedder=name, judge="none", learn=False) as pool:
             agent = pool.agent("agent")
             agent.remember_many(example[:2] for example in stream)

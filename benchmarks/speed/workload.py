@@ -16,7 +16,7 @@ ADDS = 40
 # Stands for the rest of a run, during which background work goes on.
 BETWEEN_ADDS = 0.03
 _WARM_UP = 5
-_MOST_SECONDS = 4
+_MAX_SECONDS = 4
 
 
 class Row(NamedTuple):
@@ -63,6 +63,6 @@ def median_ms(call: Callable[..., object], inputs: Iterable[object], pause: floa
     for item in inputs:
         times.append(seconds(lambda item=item: call(item)))
         time.sleep(pause)
-        if len(times) > 3 * _WARM_UP and sum(times[_WARM_UP:]) > _MOST_SECONDS:
+        if len(times) > 3 * _WARM_UP and sum(times[_WARM_UP:]) > _MAX_SECONDS:
             break
     return 1000 * median(times[_WARM_UP:])

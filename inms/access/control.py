@@ -1,32 +1,34 @@
 """Decides what an agent may read and write, from the ledger's policy, spaces and grants as they are now."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from inms.access import store as access_store
 from inms.access.policy import Policy, read_policy
-from inms.access.rights import GrantRules, SpaceRules, kind_of, right_in
-from inms.access.store import AccessStore
+from inms.access.rights import Actor, GrantRules, SpaceRules, kind_of, right_in
+from inms.access.scope import Scope, readable
+from inms.access.store import AccessStore, put_space, stored_space
 from inms.errors import AccessError
-from inms.ledger.changes import changing
+from inms.ledger.changes import Changes
 from inms.ledger.database import Database
+from inms.ledger.records import RecordReader
 from inms.ledger.state import State, read_state
 from inms.protocols import Clock
-from inms.types import Actor, Scope
+from inms.types import Record
 
 _CACHED_AGENTS = 10_000
 
 
-class Permit(NamedTuple):
-    """Leave to write in a space: under this grant, and through review or not."""
+class WritePermission(NamedTuple):
+    """The right to write to a space: the grant that gives it, if any, and whether writes must be reviewed."""
 
     space: SpaceRules
     grant: GrantRules | None
     through_review: bool
 
 
-class Rules:
+class AccessRules:
     """One revision of the rules, read from the ledger as they are needed. Expiry needs no new revision."""
 
     def __init__(self, store: AccessStore, revision: int) -> None:
@@ -62,12 +64,16 @@ class Rules:
     def owned_by(self, agent: str) -> list[str]:
         return [space.name for space in self._of(agent)[0].values() if space.owner == agent]
 
-    def permit(self, agent: str, name: str, now: float) -> Permit | None:
+    def permission(self, agent: str, name: str, now: float) -> WritePermission | None:
         spaces, grants = self._of(agent)
         if name not in spaces:
             return None
         right, grant = right_in(spaces[name], agent, grants.get(name, ()), now)
-        return Permit(spaces[name], grant, right == "propose") if right in ("propose", "write") else None
+        return (
+            WritePermission(spaces[name], grant, right == "propose")
+            if right in ("propose", "write")
+            else None
+        )
 
     def _of(self, agent: str) -> tuple[dict[str, SpaceRules], dict[str | None, list[GrantRules]]]:
         if (known := self._agents.get(agent)) is None:
@@ -85,45 +91,57 @@ class Rules:
         return known
 
 
-class Guard:
-    def __init__(self, database: Database, clock: Clock) -> None:
-        self.store = AccessStore(database)
+class AccessControl:
+    def __init__(self, database: Database, store: AccessStore, records: RecordReader, clock: Clock) -> None:
         self._database = database
+        self._store = store
+        self._records = records
         self._clock = clock
-        self._rules = Rules(self.store, revision=-1)
+        self._rules = AccessRules(self._store, revision=-1)
 
-    def rules(self, state: State | None = None) -> Rules:
+    def rules(self, state: State | None = None) -> AccessRules:
         revision, rules = (state or read_state(self._database)).rules, self._rules
         if rules.revision != revision:
-            rules = self._rules = Rules(self.store, revision)
+            rules = self._rules = AccessRules(self._store, revision)
         return rules
 
-    def permit(self, rules: Rules, agent: str, name: str) -> Permit:
+    def scope(
+        self, actor: Actor, domains: tuple[str, ...] | None, tenant: str, state: State | None = None
+    ) -> Scope:
+        return self.rules(state).scope(actor, domains, tenant, self._clock())
+
+    def read(self, ids: Collection[str], scope: Scope) -> dict[str, Record]:
+        """Those of these memories that a reader with this scope may see."""
+        return self._records.by_ids(ids, readable(self._database, scope))
+
+    def permission(self, rules: AccessRules, agent: str, name: str) -> WritePermission:
         """Raises AccessError. An agent's private space, and a task's, come to be with their first write."""
-        if permit := rules.permit(agent, name, self._clock()):
-            return permit
+        if permission := rules.permission(agent, name, self._clock()):
+            return permission
         if _is_made_by_writing(agent, name):
-            with changing(self._database, agent, self._clock) as change:
-                if access_store.stored_space(change.connection, name) is None:
-                    access_store.put_space(change, rules.policy.new_space(name, agent))
-            if permit := self.rules().permit(agent, name, self._clock()):
-                return permit
+            with Changes(self._database, self._clock).by(agent) as change:
+                if stored_space(change.connection, name) is None:
+                    put_space(change, rules.policy.new_space(name, agent))
+            if permission := self.rules().permission(agent, name, self._clock()):
+                return permission
         raise AccessError(self._why_not(agent, name))
 
     def refusal(self, agent: str, name: str) -> str | None:
-        """Why `permit` would raise, or None. This makes no space."""
-        is_new = _is_made_by_writing(agent, name) and self.store.space(name) is None
+        """Why `permission` would raise, or None. This makes no space."""
+        is_new = _is_made_by_writing(agent, name) and self._store.space(name) is None
         return (
-            None if is_new or self.rules().permit(agent, name, self._clock()) else self._why_not(agent, name)
+            None
+            if is_new or self.rules().permission(agent, name, self._clock())
+            else self._why_not(agent, name)
         )
 
     def _why_not(self, agent: str, name: str) -> str:
-        space = self.store.space(name)
+        space = self._store.space(name)
         if space is None:
             return f"There is no space {name!r}. Make it with pool.access.set_space(), `inms spaces set` or the policy."
         if space.ended_at is not None:
             return f"The space {name!r} was collected when its task ended. Name a new task."
-        grants = self.store.grants(agent=agent, space=name)
+        grants = self._store.grants(agent=agent, space=name)
         lapsed = " Its grant has ended." if grants and not grants[-1].is_live(self._clock()) else ""
         return f"The agent {agent!r} may not write to the space {name!r}.{lapsed} Ask {space.owner!r} for a grant."
 

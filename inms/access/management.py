@@ -5,27 +5,43 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from inms.access import store as access_store
 from inms.access.policy import GrantPolicy, Policy, SpacePolicy, checked, read_policy
-from inms.access.rights import OPERATOR, GrantRules, SpaceRules, checked_space, kind_of
+from inms.access.rights import GrantRules, SpaceRules, kind_of
+from inms.access.store import (
+    AccessStore,
+    add_grant,
+    memories_in,
+    put_policy,
+    put_space,
+    revoke_grants,
+    stored_policy,
+    stored_space,
+)
 from inms.errors import InputError
-from inms.ledger.changes import Change
-from inms.limits import checked_expiry, checked_name
-from inms.moderation.results import Grant, Space
-from inms.parts import Parts
-from inms.types import as_datetime_or_none
+from inms.keywords import public_api
+from inms.ledger.changes import Change, Changes
+from inms.limits import checked_expiry, checked_name, checked_space
+from inms.protocols import Clock
+from inms.types import OPERATOR, Grant, Space, as_datetime_or_none
 
 _AS_IT_IS: Any = ...
 
 
+@public_api
 class Access:
-    """`by` names whoever makes a change, for the audit trail."""
+    """A pool's spaces, grants and policy. Get it from `pool.access`."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._store = parts.guard.store
+    def __init__(self, store: AccessStore, changes: Changes, clock: Clock) -> None:
+        self._store = store
+        self._changes = changes
+        self._clock = clock
 
     def spaces(self) -> list[Space]:
+        """List the pool's spaces.
+
+        Returns:
+            Every space, with its rules and how many memories it holds.
+        """
         return [self._space(space) for space in self._store.spaces()]
 
     def set_space(
@@ -39,35 +55,66 @@ class Access:
         review: bool = _AS_IT_IS,
         by: str = OPERATOR,
     ) -> Space:
-        """Make a space, or change one. What is left out stays as it is; None lifts a limit."""
+        """Make a space, or change one. An argument that is left out keeps its present value.
+
+        Args:
+            name: "common", "team:NAME", "private:AGENT" or "task:NAME".
+            owner: The agent that may always write to it, and that reviews it.
+            everyone: The right of agents that no grant names: "none", "read", "propose" or "write".
+            quota: The most memories that it may hold, or None for no limit.
+            retention_days: How long its memories are recalled, or None for no limit.
+            review: Whether every write waits for a reviewer.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            The space as it now is.
+
+        Raises:
+            InputError: A value is not valid, or the space belongs to a task that has ended.
+        """
         name = checked_space(name)
         values = {"owner": owner, "everyone": everyone, "quota": quota, "retention_days": retention_days}
         given = {key: value for key, value in (values | {"review": review}).items() if value is not _AS_IT_IS}
         chosen = checked(SpacePolicy, given, f"the space {name!r}")
-        with self._parts.changing(by) as change:
+        with self._changes.by(by) as change:
             space = chosen.applied_to(_open_space(change, name) or _policy(change).new_space(name))
-            access_store.put_space(change, space)
+            put_space(change, space)
         return self._space(space)
 
     def end_task(self, name: str, *, by: str = OPERATOR) -> int:
-        """Close a task's space for good, and forget its memories. Returns how many there were."""
+        """Close a task's space for good, and forget its memories.
+
+        Args:
+            name: The space, as "task:NAME".
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            How many memories were forgotten.
+
+        Raises:
+            InputError: No task has this space.
+        """
         name = checked_space(name)
-        with self._parts.changing(by) as change:
-            space = access_store.stored_space(change.connection, name)
+        with self._changes.by(by) as change:
+            space = stored_space(change.connection, name)
             if space is None or kind_of(name) != "task":
                 raise InputError(
                     f"There is no task with the space {name!r}. Pass 'task:NAME' of one that began."
                 )
-            collected = access_store.memories_in(change, name)
+            collected = memories_in(change, name)
             change.forget(collected, "collected")
             if space.ended_at is None:
-                access_store.put_space(change, space._replace(ended_at=change.at), "task ended")
+                put_space(change, space._replace(ended_at=change.at), "task ended")
         return len(collected)
 
     def grants(self) -> list[Grant]:
-        """Every grant and handover, ended ones too. Oldest first."""
-        now = self._parts.clock()
-        return [as_grant(grant, now) for grant in self._store.grants()]
+        """List the pool's grants.
+
+        Returns:
+            Every grant and handover, including those that have ended. Oldest first.
+        """
+        now = self._clock()
+        return [grant.as_grant(now) for grant in self._store.grants()]
 
     def grant(
         self,
@@ -79,42 +126,79 @@ class Access:
         label: str | None = None,
         by: str = OPERATOR,
     ) -> Grant:
-        """Let an agent "read", "propose" (write through review) or "write". `label` marks what it then writes.
+        """Give an agent a right to a space.
 
-        From then on, the agent has only what its latest live grant gives it in that space, even if others have more.
+        From then on, the agent's latest live grant alone decides what it may do there, even if others may do more.
+
+        Args:
+            agent: The agent's name.
+            space: The space's name.
+            right: "read", "propose" (write through review) or "write".
+            expires: When the grant ends, or how long from now. By default it does not end.
+            label: Recorded on all that is written under the grant, so that it can be retracted together.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            The new grant.
+
+        Raises:
+            InputError: A value is not valid, or the space does not exist.
         """
         given = {"agent": checked_name(agent, "agent's name"), "space": checked_space(space), "right": right}
         chosen = checked(GrantPolicy, given | {"label": label and checked_name(label, "label")}, "the grant")
-        with self._parts.changing(by) as change:
-            return as_grant(_grant(change, chosen, checked_expiry(expires, change.at)), change.at)
+        with self._changes.by(by) as change:
+            return _grant(change, chosen, checked_expiry(expires, change.at)).as_grant(change.at)
 
     def revoke(self, id: str, *, by: str = OPERATOR) -> None:
-        """End a grant or a handover now. What was written under it stays, until it is retracted."""
+        """End a grant or a handover now. What was written under it stays until it is retracted.
+
+        Args:
+            id: The grant's id.
+            by: Who is acting, for the audit trail.
+
+        Raises:
+            InputError: There is no such grant.
+        """
         if not self._store.grants(id=checked_name(id, "grant's id")):
             raise InputError(
                 f"There is no grant {id!r}. Pass an id from pool.access.grants() or `inms grants list`."
             )
-        with self._parts.changing(by) as change:
-            access_store.revoke(change, ids=[id])
+        with self._changes.by(by) as change:
+            revoke_grants(change, ids=[id])
 
     def policy(self) -> dict[str, Any]:
-        """The policy in force, as data that `apply_policy` takes."""
+        """Read the policy in force.
+
+        Returns:
+            The policy as data that `apply_policy` takes. Empty if none was applied.
+        """
         return self._store.policy()
 
     def apply_policy(self, policy: str | os.PathLike[str] | Mapping[str, Any], *, by: str = OPERATOR) -> bool:
-        """Put a TOML file's policy in force for every process, in the last one's place. False if it is the same."""
+        """Replace the policy, for every process that uses the pool.
+
+        Args:
+            policy: A TOML file, or the same as a mapping. docs/policy.md lists the keys.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            False if this policy was in force already.
+
+        Raises:
+            InputError: The file cannot be read, or a key or value is not valid. Nothing is changed.
+        """
         new = read_policy(policy)
         if new.as_data() == self._store.policy():
             return False
-        with self._parts.changing(by) as change:
+        with self._changes.by(by) as change:
             old = _policy(change)
-            access_store.put_policy(change, new.as_data())
+            put_policy(change, new.as_data())
             for name, chosen in new.spaces.items():
                 if chosen != old.spaces.get(name):
                     _open_space(change, name)
-                    access_store.put_space(change, chosen.applied_to(new.new_space(name)))
+                    put_space(change, chosen.applied_to(new.new_space(name)))
             was, now = ({grant.model_dump_json(): grant for grant in each.grants} for each in (old, new))
-            access_store.revoke(change, policy_entries=was.keys() - now.keys())
+            revoke_grants(change, policy_entries=was.keys() - now.keys())
             for entry, grant in now.items():
                 if entry not in was:
                     _grant(change, grant, grant.expires.timestamp() if grant.expires else None, entry)
@@ -123,13 +207,6 @@ class Access:
     def _space(self, space: SpaceRules) -> Space:
         fields: dict[str, Any] = space._asdict() | {"ended_at": as_datetime_or_none(space.ended_at)}
         return Space(**fields, kind=kind_of(space.name), memories=self._store.size(space.name))
-
-
-def as_grant(grant: GrantRules, now: float) -> Grant:
-    fields = grant._asdict()
-    fields |= {name: as_datetime_or_none(fields[name]) for name in ("created_at", "expires_at", "revoked_at")}
-    fields["memory_ids"] = tuple(grant.memory_ids)
-    return Grant(**fields, live=grant.is_live(now))
 
 
 def _grant(
@@ -141,18 +218,18 @@ def _grant(
                 f"There is no space {grant.space!r} to grant. Make it first, with set_space(), `inms spaces set` "
                 "or the policy."
             )
-        access_store.put_space(change, _policy(change).new_space(grant.space))
-    return access_store.add_grant(
+        put_space(change, _policy(change).new_space(grant.space))
+    return add_grant(
         change, grant.agent, grant.space, grant.right, expires_at, label=grant.label, policy_entry=entry
     )
 
 
 def _open_space(change: Change, name: str) -> SpaceRules | None:
-    space = access_store.stored_space(change.connection, name)
+    space = stored_space(change.connection, name)
     if space and space.ended_at is not None:
         raise InputError(f"The task of the space {name!r} has ended. Name a new task.")
     return space
 
 
 def _policy(change: Change) -> Policy:
-    return read_policy(access_store.stored_policy(change.connection))
+    return read_policy(stored_policy(change.connection))

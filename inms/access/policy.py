@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from inms.access.rights import OPEN_TO_ALL, OPERATOR, SpaceRules, checked_space
+from inms.access.rights import OPEN_TO_ALL, SpaceRules
 from inms.errors import SettingsError
+from inms.limits import checked_space
 from inms.settings import AnySpelling, Name, Role, expanded
-from inms.types import COMMON_SPACE
+from inms.types import COMMON_SPACE, OPERATOR
 
-_LONGEST_FILE = 1_000_000
+_MAX_FILE = 1_000_000
 
 SpaceName = Annotated[str, AfterValidator(lambda name: checked_space(name))]
 
@@ -119,8 +120,8 @@ def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
         return checked(Policy, source, "the policy")
     path = expanded(source)
     try:
-        if path.stat().st_size > _LONGEST_FILE:
-            raise SettingsError(f"The policy {path} is over {_LONGEST_FILE:,} bytes. Check the path.")
+        if path.stat().st_size > _MAX_FILE:
+            raise SettingsError(f"The policy {path} is over {_MAX_FILE:,} bytes. Check the path.")
         return checked(Policy, tomllib.loads(path.read_text("utf-8-sig")), f"the policy {path}")
     except OSError as error:
         raise SettingsError(f"The policy {path} cannot be read: {error.strerror}. Check the path.") from None

@@ -1,13 +1,17 @@
-"""Spaces' names, and what an agent may do in a space at a given moment."""
+"""Decides what an agent may do in a space at a given time, and whether the space has room."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from inms.errors import InputError
-from inms.limits import checked_name
-from inms.types import COMMON_SPACE
+from inms.types import COMMON_SPACE, OPERATOR, Grant, as_datetime_or_none
 
-OPERATOR = "operator"
+
+class Actor(NamedTuple):
+    """An agent as its own program describes it. The pool's policy can overrule that."""
+
+    name: str
+    background: bool = False
+    reads_unreviewed: bool = False
 
 
 class SpaceRules(NamedTuple):
@@ -38,6 +42,13 @@ class GrantRules(NamedTuple):
     def is_live(self, now: float) -> bool:
         return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
 
+    def as_grant(self, now: float) -> Grant:
+        fields: dict[str, Any] = self._asdict() | {"memory_ids": tuple(self.memory_ids)}
+        fields |= {
+            name: as_datetime_or_none(fields[name]) for name in ("created_at", "expires_at", "revoked_at")
+        }
+        return Grant(**fields, live=self.is_live(now))
+
 
 OPEN_TO_ALL = SpaceRules(COMMON_SPACE, OPERATOR, everyone="write")
 
@@ -62,19 +73,11 @@ def right_in(
     return space.everyone, None
 
 
-def checked_space(value: object, agent: str | None = None) -> str:
-    """A space's full name. To an agent, "private" is its own."""
-    kind, colon, name = (part.strip() for part in checked_name(value, "space").partition(":"))
-    kind = kind.casefold()
-    if kind == COMMON_SPACE and not colon:
-        return kind
-    if kind == "private" and not colon and agent:
-        return f"private:{agent}"
-    if kind in ("team", "private", "task") and name:
-        return f"{kind}:{name}"
-    raise InputError(
-        f"{value!r} is not a space's name. Write 'common', 'team:NAME', 'private:AGENT' or 'task:NAME'."
-    )
+def quota_refusal(space: SpaceRules, stored: int) -> str | None:
+    """Why a space that holds this many memories cannot take another, or None if it has room."""
+    if space.quota is None or stored < space.quota:
+        return None
+    return f"The space {space.name!r} is at its quota of {space.quota:,}. Prune it, or raise the quota."
 
 
 def kind_of(space: str) -> str:

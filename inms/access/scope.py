@@ -1,12 +1,48 @@
-"""A reader's scope as conditions on the ledger's rows. Every read path takes them from here."""
+"""What a reader may see, and the same as conditions on the ledger's rows. Every read takes them from here."""
 
-from typing import NamedTuple
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import ColumnElement, and_, func, or_
 
+from inms.errors import InputError
 from inms.ledger.database import Database
 from inms.ledger.tables import pairs
-from inms.types import COMMON, COMMON_SPACE, Preference, Scope
+from inms.limits import checked_confidence
+from inms.options import ProvenanceOptions
+from inms.settings import Discount, Filter
+from inms.types import COMMON_SPACE, NO_TENANT
+
+_FILTER = TypeAdapter(Filter)
+_DISCOUNT = TypeAdapter(Discount)
+
+
+class Preference(NamedTuple):
+    """The memories that a reader leaves out or ranks lower, by where they came from."""
+
+    only: Mapping[str, Sequence[str]] = {}
+    exclude: Mapping[str, Sequence[str]] = {}
+    discount: Mapping[str, Mapping[str, float]] = {}
+    min_confidence: float = 0
+
+
+class Scope(NamedTuple):
+    """What a reader sees: common memories and its tenant's, in these spaces and domains (None: in all).
+
+    `kept_since` gives the age limit of each space that has a retention period. `handed` are the ids of the
+    memories that were handed to the reader, which may be in any space and domain.
+    """
+
+    domains: tuple[str, ...] | None
+    tenant: str
+    spaces: tuple[str, ...] = (COMMON_SPACE,)
+    kept_since: Mapping[str, float] = {}
+    handed: tuple[str, ...] = ()
+    unreviewed: bool = False
+    kind: str = "pair"
+    preference: Preference = Preference()
 
 
 class Partition(NamedTuple):
@@ -33,17 +69,26 @@ class Partition(NamedTuple):
         return and_(pairs.c.status == "accepted", pairs.c.unreviewed == self.unreviewed)
 
 
+def checked_preference(options: ProvenanceOptions) -> Preference:
+    return Preference(
+        _checked(_FILTER, options.get("only"), "only", '{"author": ["alice"]}'),
+        _checked(_FILTER, options.get("exclude"), "exclude", '{"author": ["alice"]}'),
+        _checked(_DISCOUNT, options.get("discount"), "discount", '{"author": {"alice": 0.2}}'),
+        checked_confidence(options.get("min_confidence"), "min_confidence") or 0,
+    )
+
+
 def partitions_of(scope: Scope) -> list[Partition]:
     return [
         Partition(domain, tenant, space, scope.kind, unreviewed)
         for domain in ((None,) if scope.domains is None else scope.domains)
-        for tenant in {COMMON, scope.tenant}
+        for tenant in {NO_TENANT, scope.tenant}
         for space in scope.spaces
         for unreviewed in {False, scope.unreviewed}
     ]
 
 
-def wanted(scope: Scope) -> list[ColumnElement[bool]]:
+def narrowing_conditions(scope: Scope) -> list[ColumnElement[bool]]:
     """What narrows the scope within its partitions. For most readers, nothing."""
     kept = [
         or_(pairs.c.space != space, pairs.c.created_at >= since) for space, since in scope.kept_since.items()
@@ -59,7 +104,10 @@ def readable_if_granted(scope: Scope) -> ColumnElement[bool]:
     """All that decides a read but the space and the domain. A handover lifts only those two."""
     reviewed = [] if scope.unreviewed else [~pairs.c.unreviewed]
     return and_(
-        pairs.c.status == "accepted", pairs.c.tenant.in_({COMMON, scope.tenant}), *reviewed, *wanted(scope)
+        pairs.c.status == "accepted",
+        pairs.c.tenant.in_({NO_TENANT, scope.tenant}),
+        *reviewed,
+        *narrowing_conditions(scope),
     )
 
 
@@ -67,6 +115,16 @@ def readable(database: Database, scope: Scope) -> ColumnElement[bool]:
     """For reads by id, in any domain."""
     granted = or_(database.among(pairs.c.space, list(scope.spaces)), is_handed(database, scope))
     return and_(granted, readable_if_granted(scope))
+
+
+def _checked(shape: TypeAdapter[Any], value: object, name: str, example: str) -> Any:
+    try:
+        return {} if value is None else shape.validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            f"{name} cannot hold {reprlib.repr(problem['input'])}: {problem['msg']}. Write it like {example}."
+        ) from None
 
 
 def _preferred(preference: Preference) -> list[ColumnElement[bool]]:

@@ -6,8 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, func, insert, or_, select, update
 
 from inms.access.rights import OPEN_TO_ALL, GrantRules, SpaceRules
-from inms.ledger import audit
-from inms.ledger.changes import LIVE, Change
+from inms.ledger.changes import LIVE, Change, ordered_id
 from inms.ledger.database import Database
 from inms.ledger.tables import grants, instructions, pairs, spaces, state
 from inms.types import COMMON_SPACE
@@ -58,10 +57,9 @@ class AccessStore:
             return space_size(connection, space)
 
     def instructions(self, version: str) -> str | None:
-        with self._database.read() as connection:
-            text: str | None = connection.scalar(
-                select(instructions.c.text).where(instructions.c.version == version)
-            )
+        text: str | None = self._database.value(
+            select(instructions.c.text).where(instructions.c.version == version)
+        )
         return text
 
 
@@ -110,7 +108,7 @@ def add_grant(
     policy_entry: str | None = None,
 ) -> GrantRules:
     grant = GrantRules(
-        audit.ordered_id(), agent, space, right, label, list(memory_ids), change.actor, change.at, expires_at
+        ordered_id(), agent, space, right, label, list(memory_ids), change.actor, change.at, expires_at
     )
     change.connection.execute(insert(grants), grant._asdict() | {"policy_entry": policy_entry})
     rules_changed(
@@ -120,7 +118,7 @@ def add_grant(
     return grant
 
 
-def revoke(change: Change, *, ids: Collection[str] = (), policy_entries: Collection[str] = ()) -> None:
+def revoke_grants(change: Change, *, ids: Collection[str] = (), policy_entries: Collection[str] = ()) -> None:
     named = or_(change.among(grants.c.id, ids), change.among(grants.c.policy_entry, policy_entries))
     ending = update(grants).where(named, grants.c.revoked_at.is_(None)).values(revoked_at=change.at)
     rules_changed(change, "revoked", change.connection.scalars(ending.returning(grants.c.id)).all())

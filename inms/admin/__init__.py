@@ -1,1 +1,46 @@
-"""."""
+"""What the command, the console and the MCP server use of the core, beyond its public API.
+
+This is the core's interface for `inms_apps`, and is not a promise to users. Importing it loads SQLAlchemy and
+NumPy, so a command imports it only when it runs.
+"""
+
+from inms.admin.browsing import Browsing
+from inms.admin.counts import DAY, RECENT, SCORE_BAND, PoolCounts, Tally
+from inms.admin.pool_admin import PoolAdmin, open_snapshot
+from inms.ingest.pairs import new_pair
+from inms.ingest.prompt_injection import injection_target
+from inms.ledger.opening import has_ledger
+from inms.pool import OperatorPool
+from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
+from inms.transfer.dry_run import dry_run_importer
+from inms.transfer.existing import Outcome
+from inms.transfer.importers import Importer
+from inms.transfer.parsing import Export, is_export
+from inms.transfer.snapshot import Selection, Snapshot
+from inms.transfer.submitting import PairToImport, Progress
+
+__all__ = [
+    "DAY",
+    "DEFAULT_EMBEDDER",
+    "RECENT",
+    "SCORE_BAND",
+    "Browsing",
+    "Export",
+    "Importer",
+    "OperatorPool",
+    "Outcome",
+    "PairToImport",
+    "PoolAdmin",
+    "PoolCounts",
+    "Progress",
+    "Selection",
+    "Snapshot",
+    "Tally",
+    "TextEmbedder",
+    "dry_run_importer",
+    "has_ledger",
+    "injection_target",
+    "is_export",
+    "new_pair",
+    "open_snapshot",
+]

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import ColumnElement, Executable, func, or_, select
 
 from inms.ledger.database import Database
-from inms.ledger.records import Catalogue
-from inms.ledger.tables import AnyRow, lineage, pairs, runs, uses
-from inms.trajectories.store import guidance
+from inms.ledger.records import RecordReader
+from inms.ledger.tables import AnyRow, guidance, lineage, pairs, runs, uses
 from inms.types import Record
 
 # Adding "" to a column keeps SQLite from an index on it, where another suits the query better.
@@ -35,7 +34,7 @@ class Browsing:
 
     def records(self, ids: Sequence[str]) -> list[Record]:
         """In the order given, without those that were forgotten."""
-        found = Catalogue(self._database).by_ids(ids)
+        found = RecordReader(self._database).by_ids(ids)
         return [found[each] for each in ids if each in found]
 
     def derived(self, memory_id: str, limit: int) -> tuple[int, list[Record]]:

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Subquery, Table, cast, func, select
 
-from inms.learning.store import rankers
 from inms.ledger.database import Database
-from inms.ledger.tables import judge_calls, lineage, pairs, runs, uses
-from inms.trajectories.store import guidance
+from inms.ledger.tables import guidance, judge_calls, lineage, pairs, rankers, runs, uses
 
 DAY = 86_400
 SCORE_BAND = 5
@@ -34,7 +32,7 @@ class GuardScores(NamedTuple):
     frozen: float
 
 
-class Census:
+class PoolCounts:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -8,7 +8,7 @@ from inms.errors import InputError
 from inms.ledger.database import Database
 from inms.ledger.tables import pairs
 from inms.limits import checked_name
-from inms.types import COMMON
+from inms.types import NO_TENANT
 
 
 def require_known(database: Database, **names: str | None) -> None:
@@ -22,7 +22,7 @@ def require_known(database: Database, **names: str | None) -> None:
             if any(connection.scalar(select(exists().where(column == name))) for column in columns):
                 continue
             known = {each for column in columns for each in connection.scalars(select(column).distinct())}
-            folded = {each.casefold(): each for each in sorted(known - {None, COMMON})}
+            folded = {each.casefold(): each for each in sorted(known - {None, NO_TENANT})}
             closest = get_close_matches(name.strip().casefold(), folded, n=1)
             remedy = (
                 f"Did you mean {folded[closest[0]]!r}?" if closest else "Check the name with `inms list`."

@@ -1,102 +1,99 @@
-"""What the index needs of a place where a Chroma collection lives."""
-
-from __future__ import annotations
+"""The interface between INMS and a vector store. `chroma.py`, `folder.py` and `server.py` implement it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Protocol, Self, TypeAlias
 
 from inms.errors import StorageError
 from inms.index.sync_helper import SyncHelper
-from inms.runtime import forking
 from inms.types import Vectors
 
-if TYPE_CHECKING:
-    from chromadb.api import ServerAPI
-    from chromadb.api.collection_configuration import CreateCollectionConfiguration
-    from chromadb.api.models.Collection import Collection
-    from chromadb.config import System
+# Chroma Cloud's quota for one result.
+MAX_RESULTS = 300
 
-# With a sync threshold under the batch size, little is left for the next opening to replay.
-# With Chroma's usual 16 neighbours, more pairs end up with no link to them.
-CONFIGURATION: CreateCollectionConfiguration = {
-    "hnsw": {"space": "cosine", "sync_threshold": 100, "max_neighbors": 32}
-}
+# For each metadata field, the values that a row may have.
+MetadataFilter: TypeAlias = Mapping[str, Sequence[str]]
 
 
 class ForeignCollectionError(StorageError):
-    """The collection is another ledger's, or another program's."""
+    """The collection belongs to another ledger, or another program."""
 
 
 @dataclass(frozen=True)
-class Mark:
-    """Kept with the collection, so that losing one loses both. It holds every change up to `watermark`."""
+class SyncMarker:
+    """How far a collection has caught up: it holds every change up to `watermark`.
+
+    The marker is stored with the collection, so that losing one loses both. It is `dirty` during a write.
+    """
 
     ledger_id: str
-    space: str
+    embedding_id: str
     generation: str
     watermark: int
     dirty: bool
     edition: int = 0
 
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{"embedding_id" if name == "space" else name: value for name, value in stored.items()})
 
-class Opened(NamedTuple):
-    collection: Collection
-    close: Callable[[], None]
+    def to_stored(self) -> dict[str, Any]:
+        """Existing indexes call the embedding id "space"."""
+        return {"space" if name == "embedding_id" else name: value for name, value in vars(self).items()}
 
 
-class Site(ABC):
+class VectorCollection(Protocol):
+    """An open collection of vectors."""
+
+    def upsert(
+        self, ids: list[str], vectors: Vectors, texts: list[str], metadata: list[dict[str, Any]]
+    ) -> None: ...
+
+    def delete(self, ids: list[str]) -> None: ...
+
+    def nearest(self, vector: Vectors, count: int, where: MetadataFilter | None) -> list[str]: ...
+
+    def vectors(self, ids: list[str]) -> dict[str, Vectors]: ...
+
+    def count(self) -> int: ...
+
+    def warm_up(self) -> bool:
+        """Do, under the backend's lock, whatever the first query would write. False if it has no rows."""
+
+    def close(self) -> None: ...
+
+
+class Backend(ABC):
+    """A place where a collection lives."""
+
     location: str
+    # What to do if it fails, for error messages.
     remedy: str
     batch_rows: int
     opening_writes: bool
-    # Where Chroma runs within this process, another can write in its place. After a fork, it must.
+    # Where the store runs inside this process, another process can write in its place. After a fork, it must.
     helper: SyncHelper | None = None
     needs_helper = False
 
     @abstractmethod
     def lock(self, wait: float) -> AbstractContextManager[bool]:
-        """Held around everything but `nearest`."""
+        """Held around everything but `VectorCollection.nearest`."""
 
     @abstractmethod
-    def read_mark(self) -> Mark | None:
+    def read_marker(self) -> SyncMarker | None:
         """None if there is no collection, or it is plainly damaged."""
 
     @abstractmethod
-    def write_mark(self, mark: Mark) -> None: ...
+    def write_marker(self, marker: SyncMarker) -> None: ...
 
     @abstractmethod
-    def open(self, mark: Mark) -> Opened: ...
+    def open(self, marker: SyncMarker) -> VectorCollection: ...
 
     @abstractmethod
-    def create(self, mark: Mark) -> Opened:
-        """Put an empty collection with this mark in the place of whatever is there."""
+    def create(self, marker: SyncMarker) -> VectorCollection:
+        """Replace whatever is there with an empty collection."""
 
     @abstractmethod
     def discard(self) -> None: ...
-
-    def nearest(self, opened: Opened, vector: Vectors, count: int, where: dict[str, Any] | None) -> list[str]:
-        return opened.collection.query(vector[None], n_results=count, where=where, include=[])["ids"][0]
-
-    def document(self, text: str) -> str:
-        return text
-
-
-def start_chroma(**settings: Any) -> tuple[System, ServerAPI]:
-    """An engine of our own. Chroma's clients share one for each path, which then cannot be reopened."""
-    with forking.postponed():
-        from chromadb.api import ServerAPI
-        from chromadb.config import Settings, System
-
-        system = System(Settings(anonymized_telemetry=False, _env_file=None, **settings))  # type: ignore[call-arg]
-        api = system.instance(ServerAPI)  # type: ignore[type-abstract]
-        system.start()
-        return system, api
-
-
-def collection_of(api: ServerAPI, model: Any) -> Collection:
-    from chromadb.api.models.Collection import Collection
-
-    return Collection(api, model, embedding_function=None)

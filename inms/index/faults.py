@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import numpy as np
 from sqlalchemy import case, select
 
 from inms.errors import StorageError
-from inms.index.backend import ForeignCollectionError
-from inms.index.sync import MOST_RESULTS, Index
+from inms.index.backend import MAX_RESULTS, ForeignCollectionError, VectorCollection
+from inms.index.sync import Index
 from inms.ledger.database import Database
 from inms.ledger.state import read_state
 from inms.ledger.tables import pairs, unpack
 
-if TYPE_CHECKING:
-    from chromadb.api.models.Collection import Collection
-
 
 def index_faults(database: Database, index: Index) -> list[str]:
     """What is wrong with the index. Being behind the ledger is no fault."""
-    if read_state(database).space is None:
+    if read_state(database).embedding_id is None:
         return []
     try:
         with index.inspected() as found:
@@ -34,18 +30,17 @@ def index_faults(database: Database, index: Index) -> list[str]:
         return [str(error)]
 
 
-def _differences(database: Database, collection: Collection, watermark: int) -> Counter[str]:
+def _differences(database: Database, collection: VectorCollection, watermark: int) -> Counter[str]:
     counts: Counter[str] = Counter()
     explained = after = 0
     shared = case((pairs.c.status == "accepted", pairs.c.vector)).label("vector")
-    page = select(pairs.c.id, pairs.c.seq, shared).order_by(pairs.c.seq).limit(MOST_RESULTS)
+    page = select(pairs.c.id, pairs.c.seq, shared).order_by(pairs.c.seq).limit(MAX_RESULTS)
     while True:
         rows = database.rows(page.where(pairs.c.seq > after))
         if not rows:
             break
         after = rows[-1].seq
-        got = collection.get(ids=[row.id for row in rows], include=["embeddings"])
-        vectors = dict(zip(got["ids"], np.asarray(got["embeddings"]), strict=True))
+        vectors = collection.vectors([row.id for row in rows])
         for row in rows:
             if row.seq > watermark:
                 explained += row.id in vectors

@@ -3,21 +3,18 @@
 import json
 import os
 import shutil
-import struct
-from contextlib import AbstractContextManager
-from dataclasses import asdict
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-from inms.index.backend import CONFIGURATION, Mark, Opened, Site, collection_of, start_chroma
+from inms.index.backend import Backend, SyncMarker, VectorCollection
+from inms.index.chroma import CONFIGURATION, ChromaCollection, chroma_settings
+from inms.index.chroma_internals import unshared_path, wipe_unused_slots
 from inms.index.sync_helper import SyncHelper
 from inms.ledger.files import file_lock, private_folder
 from inms.runtime import forking
 
-# Of hnswlib's header: its version, an offset, the capacity, the count of vectors, and the bytes of each.
-_GRAPH_HEADER = struct.Struct("<iQQQQ")
 
-
-class FolderSite(Site):
+class FolderBackend(Backend):
     remedy = "Check that its disk has room."
     batch_rows = 2_000
     opening_writes = True
@@ -25,7 +22,7 @@ class FolderSite(Site):
     def __init__(self, folder: Path, collection: str, helper: SyncHelper) -> None:
         self.location = str(folder)
         self._folder = folder
-        self._mark_file = folder / "mark.json"
+        self._marker_file = folder / "mark.json"
         self._collection = collection
         self.helper = helper
         self.needs_helper = forking.inherited_chroma()
@@ -35,61 +32,59 @@ class FolderSite(Site):
         # Outside the folder, so that deleting the index does not take the lock with it.
         return file_lock(self._folder.with_suffix(".lock"), wait)
 
-    def read_mark(self) -> Mark | None:
+    def read_marker(self) -> SyncMarker | None:
         try:
-            stored = json.loads(self._mark_file.read_bytes())
+            stored = json.loads(self._marker_file.read_bytes())
             # Chroma can crash the process on a truncated file, so sizes are checked before it opens any.
             whole = all(
                 (self._folder / name).stat().st_size >= size for name, size in stored["files"].items()
             )
-            return Mark(**stored["mark"]) if whole and stored["collection"] == self._collection else None
+            return (
+                SyncMarker.from_stored(stored["mark"])
+                if whole and stored["collection"] == self._collection
+                else None
+            )
         except (FileNotFoundError, ValueError):
             return None
 
-    def write_mark(self, mark: Mark) -> None:
-        for header in () if mark.dirty else (self._folder / mark.generation).glob("*/header.bin"):
-            _wipe_unused_slots(header)
-        files = [] if mark.dirty else [p for p in (self._folder / mark.generation).rglob("*") if _is_data(p)]
+    def write_marker(self, marker: SyncMarker) -> None:
+        for header in () if marker.dirty else (self._folder / marker.generation).glob("*/header.bin"):
+            wipe_unused_slots(header)
+        files = (
+            [] if marker.dirty else [p for p in (self._folder / marker.generation).rglob("*") if _is_data(p)]
+        )
         sizes = {str(path.relative_to(self._folder)): path.stat().st_size for path in files}
-        draft = self._mark_file.with_suffix(".new")
+        draft = self._marker_file.with_suffix(".new")
         with draft.open("w", encoding="utf-8") as file:
-            json.dump({"mark": asdict(mark), "collection": self._collection, "files": sizes}, file)
+            json.dump({"mark": marker.to_stored(), "collection": self._collection, "files": sizes}, file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(self._mark_file)
+        draft.replace(self._marker_file)
 
-    def open(self, mark: Mark) -> Opened:
-        system, api = start_chroma(
-            chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
-            is_persistent=True,
-            persist_directory=str(self._folder / mark.generation),
-        )
-        model = api.get_or_create_collection(self._collection, configuration=CONFIGURATION)
-        return Opened(collection_of(api, model), system.stop)
+    def open(self, marker: SyncMarker) -> VectorCollection:
+        settings = chroma_settings(chroma_api_impl="chromadb.api.rust.RustBindingsAPI")
+        import chromadb
 
-    def create(self, mark: Mark) -> Opened:
+        with forking.delay_forks(), ExitStack() as opened:
+            path = opened.enter_context(unshared_path(self._folder / marker.generation))
+            client = chromadb.PersistentClient(path, settings)
+            opened.callback(client.close)  # type: ignore[attr-defined]
+            collection = client.get_or_create_collection(
+                self._collection, configuration=CONFIGURATION, embedding_function=None
+            )
+            return ChromaCollection(collection, opened.pop_all().close)
+
+    def create(self, marker: SyncMarker) -> VectorCollection:
         self.discard()
         private_folder(self._folder)
-        self.write_mark(mark)
-        return self.open(mark)
+        self.write_marker(marker)
+        return self.open(marker)
 
     def discard(self) -> None:
-        self._mark_file.unlink(missing_ok=True)
+        self._marker_file.unlink(missing_ok=True)
         for generation in self._folder.glob("[0-9a-f]" * 32):
             # Where open files cannot be deleted, a later rebuild takes what is left.
             shutil.rmtree(generation, ignore_errors=True)
-
-
-def _wipe_unused_slots(header: Path) -> None:
-    """Chroma starts a graph's files from uninitialised memory, which may hold any text that the process has had."""
-    version, _, _, count, slot_bytes = _GRAPH_HEADER.unpack_from(header.read_bytes())
-    if version != 1:
-        return
-    for name, used in (("data_level0.bin", count * slot_bytes), ("length.bin", count * 4)):
-        with header.with_name(name).open("r+b") as file:
-            unused = file.seek(0, os.SEEK_END) - used
-            file.seek(used)
-            file.write(bytes(max(unused, 0)))
 
 
 def _is_data(path: Path) -> bool:

@@ -4,43 +4,60 @@ from __future__ import annotations
 
 import threading
 from contextlib import AbstractContextManager
-from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from inms.errors import SettingsError, StorageError
-from inms.index.backend import (
-    CONFIGURATION,
-    ForeignCollectionError,
-    Mark,
-    Opened,
-    Site,
-    collection_of,
-    start_chroma,
-)
+from inms.index.backend import Backend, ForeignCollectionError, MetadataFilter, SyncMarker, VectorCollection
+from inms.index.chroma import CONFIGURATION, ChromaCollection, chroma_settings
+from inms.index.chroma_internals import collection_of, http_api
 from inms.ledger.database import Database
+from inms.runtime import forking
 from inms.settings import PoolSettings
 from inms.types import Vectors
 
 if TYPE_CHECKING:
+    import chromadb
+    import httpx
     from chromadb.api import ServerAPI
-    from chromadb.api.models.Collection import Collection
 
 # Chroma Cloud's documented quotas.
-_MOST_DOCUMENT_BYTES = 16_384
-_MOST_ROWS_A_WRITE = 300
-_MOST_CONCURRENT_READS = 10
+_MAX_DOCUMENT_BYTES = 16_384
+_MAX_ROWS_A_WRITE = 300
+_MAX_CONCURRENT_READS = 10
 
 _PREFIX = "inms_"
 # A recall can do without the server, so it does not wait for it as long as a write does.
 _QUERY_TIMEOUT = 2.0
 
 
-class ServerSite(Site):
+class _ServerCollection(ChromaCollection):
+    def __init__(self, collection: chromadb.Collection, reads: threading.BoundedSemaphore) -> None:
+        super().__init__(collection)
+        self._reads = reads
+
+    def upsert(
+        self, ids: list[str], vectors: Vectors, texts: list[str], metadata: list[dict[str, Any]]
+    ) -> None:
+        clipped = [text.encode()[:_MAX_DOCUMENT_BYTES].decode(errors="ignore") for text in texts]
+        super().upsert(ids, vectors, clipped, metadata)
+
+    # The server gives this error when a query meets a write.
+    @retry(
+        retry=retry_if_exception(lambda e: "Error finding id" in str(e)),
+        stop=stop_after_attempt(3),
+        reraise=True,
+    )
+    def nearest(self, vector: Vectors, count: int, where: MetadataFilter | None) -> list[str]:
+        with self._reads:
+            return super().nearest(vector, count, where)
+
+
+class ServerBackend(Backend):
     remedy = "Check that the server is up, and that chroma_url and chroma_token are right."
-    batch_rows = _MOST_ROWS_A_WRITE
+    batch_rows = _MAX_ROWS_A_WRITE
     opening_writes = False
 
     def __init__(self, settings: PoolSettings, database: Database, ledger_id: str) -> None:
@@ -53,52 +70,42 @@ class ServerSite(Site):
         self._settings = settings
         self._database = database
         self._ledger_id = ledger_id
-        self._reads = threading.BoundedSemaphore(_MOST_CONCURRENT_READS)
+        self._reads = threading.BoundedSemaphore(_MAX_CONCURRENT_READS)
         self._connection: tuple[ServerAPI, dict[str, str]] | None = None
 
     def lock(self, wait: float) -> AbstractContextManager[bool]:
         return self._database.lock("chroma", wait)
 
-    def read_mark(self) -> Mark | None:
+    def read_marker(self) -> SyncMarker | None:
         if (collection := self._find()) is None:
             return None
-        stored = collection.metadata
-        return Mark(**{field.name: stored.get(_PREFIX + field.name, field.default) for field in fields(Mark)})
+        ours = {name: value for name, value in collection.metadata.items() if name.startswith(_PREFIX)}
+        return SyncMarker.from_stored({name.removeprefix(_PREFIX): value for name, value in ours.items()})
 
-    def write_mark(self, mark: Mark) -> None:
-        self.open(mark).collection.modify(metadata=_as_metadata(mark))
+    def write_marker(self, marker: SyncMarker) -> None:
+        self._existing(marker).modify(metadata=_as_metadata(marker))
 
-    def open(self, mark: Mark) -> Opened:
-        collection = self._find()
-        if collection is None or collection.metadata[_PREFIX + "generation"] != mark.generation:
-            raise StorageError(f"The Chroma collection at {self.location} was replaced meanwhile.")
-        return Opened(collection, lambda: None)
+    def open(self, marker: SyncMarker) -> VectorCollection:
+        return _ServerCollection(self._existing(marker), self._reads)
 
-    def create(self, mark: Mark) -> Opened:
+    def create(self, marker: SyncMarker) -> VectorCollection:
         self.discard()
         api, address = self._connect()
-        model = api.create_collection(configuration=CONFIGURATION, metadata=_as_metadata(mark), **address)  # type: ignore[arg-type]
-        return Opened(collection_of(api, model), lambda: None)
+        model = api.create_collection(configuration=CONFIGURATION, metadata=_as_metadata(marker), **address)  # type: ignore[arg-type]
+        return _ServerCollection(collection_of(api, model), self._reads)
 
     def discard(self) -> None:
         if self._find() is not None:
             api, address = self._connect()
             api.delete_collection(**address)
 
-    # The server says this when a query meets a write.
-    @retry(
-        retry=retry_if_exception(lambda e: "Error finding id" in str(e)),
-        stop=stop_after_attempt(3),
-        reraise=True,
-    )
-    def nearest(self, opened: Opened, vector: Vectors, count: int, where: dict[str, Any] | None) -> list[str]:
-        with self._reads:
-            return super().nearest(opened, vector, count, where)
+    def _existing(self, marker: SyncMarker) -> chromadb.Collection:
+        collection = self._find()
+        if collection is None or collection.metadata[_PREFIX + "generation"] != marker.generation:
+            raise StorageError(f"The Chroma collection at {self.location} was replaced meanwhile.")
+        return collection
 
-    def document(self, text: str) -> str:
-        return text.encode()[:_MOST_DOCUMENT_BYTES].decode(errors="ignore")
-
-    def _find(self) -> Collection | None:
+    def _find(self) -> chromadb.Collection | None:
         api, address = self._connect()
         from chromadb.errors import NotFoundError
 
@@ -117,7 +124,7 @@ class ServerSite(Site):
         if self._connection is None:
             settings = self._settings
             token = settings.chroma_token and settings.chroma_token.get_secret_value()
-            _, api = start_chroma(
+            connection = chroma_settings(
                 chroma_api_impl="chromadb.api.fastapi.FastAPI",
                 chroma_server_host=(settings.chroma_url or "").rstrip("/"),
                 chroma_server_http_port=8000,
@@ -127,8 +134,8 @@ class ServerSite(Site):
                 if token
                 else {},
             )
-            # Chroma's client has no setting for a timeout.
-            api._session.event_hooks["request"].append(self._set_timeout)  # type: ignore[attr-defined]
+            with forking.delay_forks():
+                api = http_api(connection, self._set_timeout)
             identity = api.get_user_identity()
             tenants = [name for name in [identity.tenant] if name and name != "*"]
             databases = [name for name in identity.databases or [] if name != "*"]
@@ -140,12 +147,12 @@ class ServerSite(Site):
             self._connection = api, address
         return self._connection
 
-    def _set_timeout(self, request: Any) -> None:
+    def _set_timeout(self, request: httpx.Request) -> None:
         seconds = self._settings.storage_timeout
         if request.url.path.endswith("/query"):
             seconds = min(seconds, _QUERY_TIMEOUT)
         request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write", "pool"), seconds)
 
 
-def _as_metadata(mark: Mark) -> dict[str, Any]:
-    return {_PREFIX + name: value for name, value in asdict(mark).items()}
+def _as_metadata(marker: SyncMarker) -> dict[str, Any]:
+    return {_PREFIX + name: value for name, value in marker.to_stored().items()}

@@ -6,29 +6,39 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from inms.access.scope import Partition
 from inms.errors import InmsError, InputError, StorageError, describe
-from inms.index.backend import ForeignCollectionError, Mark, Opened, Site
+from inms.index.backend import (
+    MAX_RESULTS,
+    Backend,
+    ForeignCollectionError,
+    MetadataFilter,
+    SyncMarker,
+    VectorCollection,
+)
 from inms.ledger.database import Database
 from inms.ledger.state import State, read_state
 from inms.ledger.tables import AnyRow, pairs, unpack
 from inms.runtime import failures
 from inms.types import Vectors
 
-if TYPE_CHECKING:
-    from chromadb.api.models.Collection import Collection
-
-# Chroma Cloud's quota for one result.
-MOST_RESULTS = 300
 # Embedded Chroma holds the interpreter lock while it writes, which stops every thread of the user's program.
-_MOST_ROWS_HERE = 1_000
+_MAX_ROWS_IN_PROCESS = 1_000
 
-_FILTERED = ("domain", "tenant", "space", "kind")
-_METADATA = (*_FILTERED, "unreviewed", "confidence", "evidence", "author", "model", "score", "created_at")
+FILTERED_FIELDS = ("domain", "tenant", "space", "kind")
+_METADATA = (
+    *FILTERED_FIELDS,
+    "unreviewed",
+    "confidence",
+    "evidence",
+    "author",
+    "model",
+    "score",
+    "created_at",
+)
 _CHANGES = select(
     *(pairs.c[name] for name in ("id", "seq", "status", "vector", "prompt", "answer", *_METADATA))
 )
@@ -38,88 +48,91 @@ _CHANGES = select(
 class _Handle:
     """An open collection. It knows of no write past its own mark, so reads scan the ledger from there."""
 
-    opened: Opened
-    mark: Mark
+    collection: VectorCollection
+    marker: SyncMarker
     # Querying a collection that was opened empty can damage it.
     has_rows: bool
 
 
-class Answer(NamedTuple):
+class Neighbours(NamedTuple):
     ids: list[str]
     watermark: int
 
 
 class Index:
-    def __init__(self, database: Database, site: Site, on_stale: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, database: Database, backend: Backend, on_stale: Callable[[], None] = lambda: None
+    ) -> None:
         """`on_stale` is called when a read would go faster after a `sync`."""
         self._database = database
-        self.site = site
+        self.backend = backend
         self._on_stale = on_stale
         self._handle: _Handle | None = None
         self._read_from = False
 
     def query(
-        self, state: State, vector: Vectors, count: int, within: list[Partition] | None
-    ) -> Answer | None:
+        self, state: State, vector: Vectors, count: int, where: MetadataFilter | None
+    ) -> Neighbours | None:
         """Never waits for the collection to open. None: it cannot answer now, so scan the ledger."""
         handle = self._handle
         self._read_from = True
-        if handle is None or not _is_for(handle.mark, state):
+        if handle is None or not _is_for(handle.marker, state):
             self._on_stale()
             return None
-        if handle.mark.watermark < state.head:
+        if handle.marker.watermark < state.head:
             self._on_stale()
         if not handle.has_rows:
             return None
         try:
             with self._explained():
-                ids = self.site.nearest(handle.opened, vector, min(count, MOST_RESULTS), _filter(within))
+                ids = handle.collection.nearest(vector, min(count, MAX_RESULTS), where)
         except InmsError as error:
             if handle is self._handle:
                 failures.report("index", error)
-                self._handle = None
+                # A sync may be writing through it, so it is only marked. The next sync replaces and closes it.
+                self._handle = replace(handle, marker=replace(handle.marker, dirty=True), has_rows=False)
                 self._on_stale()
             return None
-        return Answer(ids, handle.mark.watermark)
+        return Neighbours(ids, handle.marker.watermark)
 
-    def sync(self, wait: float, head: int, *, here: bool = False) -> bool:
+    def sync(self, wait: float, head: int, *, in_process: bool = False) -> bool:
         """Bring one batch of changes over. True if the collection then holds every change up to `head`.
 
-        A long backlog goes to a helper process, unless `here`.
+        A long backlog goes to a helper process, unless `in_process`.
         """
-        helper = self.site.helper
+        helper = self.backend.helper
         if helper and not helper.wait(wait):
             return False
         with self._locked(wait) as held:
             if not held:
                 return False
-            if helper and (self.site.needs_helper or (helper.is_reliable and not here)):
+            if helper and (self.backend.needs_helper or (helper.is_reliable and not in_process)):
                 backlog = self._backlog(head)
-                if backlog > (0 if self.site.needs_helper else _MOST_ROWS_HERE):
+                if backlog > (0 if self.backend.needs_helper else _MAX_ROWS_IN_PROCESS):
                     helper.start()
                     return False
-            return self.site.needs_helper or self._sync(open_anyway=self._read_from) >= head
+            return self.backend.needs_helper or self._sync(open_anyway=self._read_from) >= head
 
     def catch_up(self) -> None:
         head = read_state(self._database).head
-        while not self.sync(self._database.timeout, head, here=True):
+        while not self.sync(self._database.timeout, head, in_process=True):
             pass
 
     def lag(self, state: State) -> int | None:
         """How many changes the collection lacks. None if it cannot be reached."""
         try:
             with self._explained():
-                mark = self.site.read_mark()
+                marker = self.backend.read_marker()
         except StorageError as error:
             failures.report("index", error)
             return None
-        return max(0, state.head - mark.watermark) if mark and _is_for(mark, state) else state.head
+        return max(0, state.head - marker.watermark) if marker and _is_for(marker, state) else state.head
 
     def refuse_foreign(self) -> None:
         """Raise if the collection is another ledger's. A server that is down does not stop a pool opening."""
         try:
             with self._explained():
-                self.site.read_mark()
+                self.backend.read_marker()
         except ForeignCollectionError:
             raise
         except StorageError as error:
@@ -128,117 +141,122 @@ class Index:
     def rebuild(self) -> None:
         with self._locked(self._database.timeout, or_fail=True):
             self._swap(None)
-            self.site.discard()
+            self.backend.discard()
 
     @contextmanager
-    def inspected(self) -> Iterator[tuple[Collection, int] | None]:
+    def inspected(self) -> Iterator[tuple[VectorCollection, int] | None]:
         """The collection as it is stored and its watermark, held still; None if there is no sound one."""
-        if self.site.needs_helper:
+        if self.backend.needs_helper:
             raise InputError(
                 "Embedded Chroma hangs in a forked process. Run this in a new one, such as `inms doctor`."
             )
         with self._locked(self._database.timeout, or_fail=True):
             self._swap(None)
-            if self._sound_mark(read_state(self._database)):
+            if self._valid_marker(read_state(self._database)):
                 self._sync(open_anyway=True)
             handle = self._handle
-            yield (handle.opened.collection, handle.mark.watermark) if handle else None
+            yield (handle.collection, handle.marker.watermark) if handle else None
 
     def close(self) -> None:
         self._swap(None)
         try:
-            if self.site.helper:
-                self.site.helper.stop()
+            if self.backend.helper:
+                self.backend.helper.stop()
         except StorageError as error:
             failures.report("index", error)
 
     def _backlog(self, head: int) -> int:
         state = read_state(self._database)
-        mark = self._sound_mark(state)
-        return min(head, state.head) - (mark.watermark if mark else 0) if state.space else 0
+        marker = self._valid_marker(state)
+        return min(head, state.head) - (marker.watermark if marker else 0) if state.embedding_id else 0
 
-    def _sound_mark(self, state: State) -> Mark | None:
-        mark = self.site.read_mark()
-        if mark is None or mark.dirty or not _is_for(mark, state):
+    def _valid_marker(self, state: State) -> SyncMarker | None:
+        marker = self.backend.read_marker()
+        if marker is None or marker.dirty or not _is_for(marker, state):
             return None
         # Ahead of the ledger: the ledger was put back from an older copy.
-        return mark if mark.watermark <= state.head else None
+        return marker if marker.watermark <= state.head else None
 
     def _sync(self, open_anyway: bool) -> int:
         """Returns the watermark reached."""
         state = read_state(self._database)
-        if state.space is None:
+        if state.embedding_id is None:
             return state.head
-        mark = self._sound_mark(state)
-        handle = self._handle if self._handle and self._handle.mark == mark else None
-        if mark and mark.watermark == state.head and (handle or not open_anyway):
+        marker = self._valid_marker(state)
+        handle = self._handle if self._handle and self._handle.marker == marker else None
+        if marker and marker.watermark == state.head and (handle or not open_anyway):
             return state.head
-        after = mark.watermark if mark else 0
+        after = marker.watermark if marker else 0
         changes = self._changes(after, state.head)
-        watermark = changes[-1].seq if len(changes) == self.site.batch_rows else state.head
-        self._advance(state, mark, handle, changes, watermark)
+        watermark = changes[-1].seq if len(changes) == self.backend.batch_rows else state.head
+        self._advance(state, marker, handle, changes, watermark)
         return watermark
 
     def _advance(
         self,
         state: State,
-        mark: Mark | None,
+        marker: SyncMarker | None,
         handle: _Handle | None,
         changes: Sequence[AnyRow],
         watermark: int,
     ) -> None:
         # A crash while Chroma writes can leave files that crash whoever opens them. So the mark says "dirty"
         # meanwhile, and a collection found dirty is replaced unopened.
-        writes = mark is None or watermark > mark.watermark or self.site.opening_writes
-        if mark is None:
-            assert state.space is not None
-            mark = Mark(
-                state.ledger_id, state.space, uuid.uuid4().hex, watermark=0, dirty=True, edition=state.edition
+        writes = marker is None or watermark > marker.watermark or self.backend.opening_writes
+        if marker is None:
+            assert state.embedding_id is not None
+            marker = SyncMarker(
+                state.ledger_id,
+                state.embedding_id,
+                uuid.uuid4().hex,
+                watermark=0,
+                dirty=True,
+                edition=state.edition,
             )
             self._swap(None)
-            opened = self.site.create(mark)
+            collection = self.backend.create(marker)
         else:
             if writes:
-                self.site.write_mark(replace(mark, dirty=True))
-            opened = handle.opened if handle else self.site.open(mark)
+                self.backend.write_marker(replace(marker, dirty=True))
+            collection = handle.collection if handle else self.backend.open(marker)
         try:
-            self._apply(opened.collection, changes)
-            has_rows = _warm(opened.collection)
-            mark = replace(mark, watermark=watermark, dirty=False)
+            self._apply(collection, changes)
+            has_rows = collection.warm_up()
+            marker = replace(marker, watermark=watermark, dirty=False)
             if writes:
-                self.site.write_mark(mark)
+                self.backend.write_marker(marker)
         except BaseException:
-            self._handle = None
-            opened.close()
+            self._swap(None)
+            collection.close()
             raise
-        self._swap(_Handle(opened, mark, has_rows))
+        self._swap(_Handle(collection, marker, has_rows))
 
     def _changes(self, after: int, head: int) -> Sequence[AnyRow]:
         query = _CHANGES.where(pairs.c.seq > after, pairs.c.seq <= head).order_by(pairs.c.seq)
-        return self._database.rows(query.limit(self.site.batch_rows))
+        return self._database.rows(query.limit(self.backend.batch_rows))
 
-    def _apply(self, collection: Collection, changes: Sequence[AnyRow]) -> None:
+    def _apply(self, collection: VectorCollection, changes: Sequence[AnyRow]) -> None:
         if added := [row for row in changes if row.status == "accepted"]:
             collection.upsert(
-                ids=[row.id for row in added],
-                embeddings=unpack([row.vector for row in added]),
-                documents=[self.site.document(f"{row.prompt}\n\n{row.answer}") for row in added],
-                metadatas=[_metadata(row) for row in added],
+                [row.id for row in added],
+                unpack([row.vector for row in added]),
+                [f"{row.prompt}\n\n{row.answer}" for row in added],
+                [_metadata(row) for row in added],
             )
         if gone := [row.id for row in changes if row.status != "accepted"]:
-            collection.delete(ids=gone)
+            collection.delete(gone)
 
     def _swap(self, handle: _Handle | None) -> None:
         old, self._handle = self._handle, handle
-        if old and not (handle and handle.opened is old.opened):
-            old.opened.close()
+        if old and not (handle and handle.collection is old.collection):
+            old.collection.close()
 
     @contextmanager
     def _locked(self, wait: float, or_fail: bool = False) -> Iterator[bool]:
-        with self._explained(), self.site.lock(wait) as held:
+        with self._explained(), self.backend.lock(wait) as held:
             if or_fail and not held:
                 raise StorageError(
-                    f"Another process is writing the index at {self.site.location}. Try again."
+                    f"Another process is writing the index at {self.backend.location}. Try again."
                 )
             yield held
 
@@ -250,23 +268,18 @@ class Index:
             raise
         except Exception as error:
             raise StorageError(
-                f"The Chroma index at {self.site.location} failed: {describe(error)}. {self.site.remedy} "
+                f"The Chroma index at {self.backend.location} failed: {describe(error)}. {self.backend.remedy} "
                 "Until it is back, reads use the ledger, and no pair is lost."
             ) from error
 
 
-def _is_for(mark: Mark, state: State) -> bool:
+def _is_for(marker: SyncMarker, state: State) -> bool:
     """An index from before a purge may hold erased text, on whichever host it is."""
-    return (mark.ledger_id, mark.space, mark.edition) == (state.ledger_id, state.space, state.edition)
-
-
-def _warm(collection: Collection) -> bool:
-    """A handle's first query can rewrite the index files, so it is made here, under the lock."""
-    some = collection.get(limit=1, include=["embeddings"])["embeddings"]
-    if some is None or not len(some):
-        return False
-    collection.query(query_embeddings=some, n_results=1, include=[])
-    return True
+    return (marker.ledger_id, marker.embedding_id, marker.edition) == (
+        state.ledger_id,
+        state.embedding_id,
+        state.edition,
+    )
 
 
 def _metadata(row: AnyRow) -> dict[str, Any]:
@@ -274,11 +287,3 @@ def _metadata(row: AnyRow) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None} | {
         "prompt_chars": len(row.prompt)
     }
-
-
-def _filter(partitions: list[Partition] | None) -> dict[str, Any] | None:
-    """It may pass more than the partitions hold. Chroma Cloud takes few conditions, and the ledger checks anyway."""
-    if not partitions:
-        return None
-    values = {name: {getattr(partition, name) for partition in partitions} for name in _FILTERED}
-    return {"$and": [{name: {"$in": sorted(each)}} for name, each in values.items() if None not in each]}

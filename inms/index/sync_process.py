@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 
-from inms.index.sync import Index
-from inms.ledger.opening import index_site, open_ledger
+from inms.index.opening import open_index
+from inms.ledger.opening import open_ledger
 from inms.ledger.state import read_state
 from inms.settings import PoolSettings
 
@@ -29,9 +29,9 @@ def main() -> None:
 
     threading.Thread(target=await_stop, daemon=True).start()
     database = open_ledger(settings)
-    index = Index(database, index_site(settings, database))
+    index = open_index(settings, database)
     head = read_state(database).head
-    while not stopping.wait(_PAUSE) and not index.sync(_PAUSE, head, here=True):
+    while not stopping.wait(_PAUSE) and not index.sync(_PAUSE, head, in_process=True):
         pass
     index.close()
 

@@ -1,110 +1,124 @@
-"""The gate's first half, on the writer's thread: rights, screening, form checks, and the pair is stored."""
+"""The checks that run on the writer's thread, before a pair is stored: rights, screening and junk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from inms.access.control import Guard, Permit
+from inms.access.control import AccessControl, WritePermission
 from inms.access.policy import Policy
+from inms.access.rights import Actor, SpaceRules
 from inms.errors import AccessError
-from inms.ingest import junk as form
-from inms.ingest import trajectories as run_gate
-from inms.ingest.duplicates import Terms
-from inms.ingest.judging import Judging
-from inms.ingest.pending import Claim, Intake
-from inms.ingest.prompt_injection import addressee
+from inms.ingest.gate import Gate
+from inms.ingest.junk import junk_reason
+from inms.ingest.lineage import Source, scope_violation
+from inms.ingest.pending import Assignment, PendingStore
+from inms.ingest.prompt_injection import injection_target
 from inms.ingest.screening import Screening, SecretError
 from inms.ingest.secrets import without_secrets
+from inms.ingest.sources import Sources, sources_of
+from inms.ingest.trajectories import junk_trajectory_reason
 from inms.runtime import failures
-from inms.types import COMMON, Actor, Offer, Pair, Verdict
+from inms.types import NO_TENANT, Pair, Record, Submission, Verdict
 
-_INSTRUCTIONS_KEPT = 16
+_CACHED_INSTRUCTIONS = 16
 
 
 class Admission:
-    def __init__(self, intake: Intake, guard: Guard, screening: Screening, judging: Judging) -> None:
-        self._intake = intake
-        self._guard = guard
+    def __init__(
+        self, pending: PendingStore, access: AccessControl, screening: Screening, sources: Sources, gate: Gate
+    ) -> None:
+        self._pending = pending
+        self._access = access
         self._screening = screening
-        self._judging = judging
+        self._sources = sources
+        self._gate = gate
         # An agent sends the same instructions with every pair.
-        self._screened_instructions = lru_cache(_INSTRUCTIONS_KEPT)(without_secrets)
+        self._screened_instructions = lru_cache(_CACHED_INSTRUCTIONS)(without_secrets)
 
-    def offer(self, offered: Sequence[Pair], owner: str, offer: Offer) -> list[Pair | Verdict]:
-        """Store one writer's pairs, for one domain, tenant and space.
+    def admit(self, offered: Sequence[Pair], submission: Submission, worker_id: str) -> list[Pair | Verdict]:
+        """Store one writer's pairs, all for one domain, tenant and space.
 
-        Each comes back as it now waits for the judge, or as its verdict.
+        Each comes back as the stored pair that now waits for the judge, or as its verdict.
         """
-        first, rules = offered[0], self._guard.rules()
+        first, rules = offered[0], self._access.rules()
         try:
-            permit = self._guard.permit(rules, first.author, first.space)
-            self._check_marked(first, offer)
-        except AccessError as refusal:
-            failures.warn_once(f"INMS refused a write. {refusal}")
-            self._intake.note_refusal(first, "access")
-            return self._store([_rejected(str(refusal))] * len(offered), owner, None, offer)
+            permission = self._access.permission(rules, first.author, first.space)
+            if refusal := missing_tenant(first, submission, self._pending.has_tenants):
+                raise AccessError(refusal)
+        except AccessError as error:
+            failures.warn_once(f"INMS refused a write. {error}")
+            self._pending.note_refusal(first, "access")
+            return self._all_refused([_rejected(str(error))] * len(offered), submission)
         background = rules.is_background(Actor(first.author, background=first.unreviewed))
-        permitted = [_under(pair, permit, rules.policy, background) for pair in offered]
+        sources = self._sources.of(offered)
         checked = [
-            _rejected(fault) if fault else self._checked(pair, rules.policy)
-            for pair, fault in zip(permitted, self._judging.trespasses(permitted), strict=True)
+            self._checked(_with_permission(pair, permission, rules.policy, background), sources, rules.policy)
+            for pair in offered
         ]
-        return self._store(checked, owner, permit, offer)
-
-    def _check_marked(self, pair: Pair, offer: Offer) -> None:
-        if pair.tenant == COMMON and not offer.common and self._intake.holds_tenants(pair.domain):
-            raise AccessError(unmarked(pair.domain))
-
-    def _checked(self, pair: Pair, policy: Policy) -> Pair | Verdict:
-        try:
-            screened = self._screening.pair(pair, policy)
-        except SecretError as refusal:
-            self._intake.note_refusal(pair, "secret")
-            return _rejected(str(refusal))
-        fault = fault_of(screened)
-        return _rejected(fault) if fault else screened
-
-    def _store(
-        self, checked: list[Pair | Verdict], owner: str, permit: Permit | None, offer: Offer
-    ) -> list[Pair | Verdict]:
-        sound = [pair for pair in checked if isinstance(pair, Pair)]
-        if not (sound and permit):
-            if offer.run and isinstance(checked[0], Verdict):
-                self._intake.note_run(offer.run, checked[0])
-            return checked
-        space, first = permit.space, sound[0]
-        terms = Terms(self._judging.gate(first.domain), space.kept_since(first.created_at), offer.from_file)
-        claim = Claim(owner, self._judging.judge.rigour, terms, space.quota)
-        screened = offer._replace(
-            instructions=offer.instructions and self._screened_instructions(offer.instructions)
-        )
-        outcomes = zip(sound, self._intake.store(sound, claim, screened), strict=True)
-        stored = (
-            replace(pair, id=outcome) if isinstance(outcome, str) else outcome for pair, outcome in outcomes
-        )
+        if not (passed := [pair for pair in checked if isinstance(pair, Pair)]):
+            return self._all_refused(checked, submission)
+        stored = iter(self._store(passed, submission, permission.space, worker_id))
         return [next(stored) if isinstance(pair, Pair) else pair for pair in checked]
 
+    def _checked(self, pair: Pair, sources: Mapping[str, Source], policy: Policy) -> Pair | Verdict:
+        if violation := scope_violation(pair, sources_of(pair, sources)):
+            return _rejected(violation)
+        try:
+            screened = self._screening.pair(pair, policy)
+        except SecretError as error:
+            self._pending.note_refusal(pair, "secret")
+            return _rejected(str(error))
+        reason = rejection_reason(screened)
+        return _rejected(reason) if reason else screened
 
-def fault_of(pair: Pair) -> str | None:
-    if pair.evidence and (whom := addressee(pair.evidence)):
+    def _all_refused(
+        self, verdicts: Sequence[Pair | Verdict], submission: Submission
+    ) -> list[Pair | Verdict]:
+        if submission.run and isinstance(verdicts[0], Verdict):
+            self._pending.note_run(submission.run, verdicts[0])
+        return list(verdicts)
+
+    def _store(
+        self, passed: list[Pair], submission: Submission, space: SpaceRules, worker_id: str
+    ) -> list[Pair | Verdict]:
+        if submission.instructions:
+            submission = submission._replace(
+                instructions=self._screened_instructions(submission.instructions)
+            )
+        assignment = Assignment(worker_id, self._gate.judge.strength)
+        outcomes = self._pending.store(passed, submission, space, assignment, self._gate.id(passed[0].domain))
+        return [
+            replace(pair, id=outcome) if isinstance(outcome, str) else outcome
+            for pair, outcome in zip(passed, outcomes, strict=True)
+        ]
+
+
+def rejection_reason(pair: Pair | Record) -> str | None:
+    """Why a pair or a trajectory is not worth judging, or None."""
+    if pair.evidence and (whom := injection_target(pair.evidence)):
         return f"The evidence holds text that is addressed to {whom}."
-    return form.fault(pair.prompt, pair.answer) if pair.kind == "pair" else run_gate.fault(pair)
+    return (junk_reason if pair.kind == "pair" else junk_trajectory_reason)(pair.prompt, pair.answer)
 
 
-def unmarked(domain: str) -> str:
+def missing_tenant(pair: Pair, submission: Submission, has_tenants: Callable[[str], bool]) -> str | None:
+    """Why the pair must name a tenant, or None. In a domain that has tenants, naming none is usually a slip."""
+    if pair.tenant != NO_TENANT or submission.common or not has_tenants(pair.domain):
+        return None
     return (
-        f"The domain {domain!r} holds tenants' pairs, and this one names no tenant, so all of them would see it. "
+        f"The domain {pair.domain!r} holds tenants' pairs, and this one names no tenant, so all of them would see it. "
         "Pass tenant=, or common=True if that is meant (--tenant or --common to the command)."
     )
 
 
-def _under(pair: Pair, permit: Permit, policy: Policy, background: bool) -> Pair:
+def _with_permission(pair: Pair, permission: WritePermission, policy: Policy, background: bool) -> Pair:
     return replace(
         pair,
-        grant_id=permit.grant.id if permit.grant else None,
-        label=permit.grant.label if permit.grant else None,
+        grant_id=permission.grant.id if permission.grant else None,
+        label=permission.grant.label if permission.grant else None,
         unreviewed=background,
-        needs_review=permit.through_review or permit.space.review or policy.domain(pair.domain).review,
+        needs_review=permission.through_review
+        or permission.space.review
+        or policy.domain(pair.domain).review,
     )
 
 

@@ -1,77 +1,90 @@
-"""What becomes of a pair that the ledger already holds, when it is offered again."""
+"""Decides what happens when a pair that the ledger already holds is offered again."""
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
 
-from typing import Any, NamedTuple
-
-from sqlalchemy import Connection, bindparam, select
-
-from inms.ingest.verdicts import STANDING, verdict_of
-from inms.ledger.fingerprints import fingerprint, fingerprints_of
-from inms.ledger.tables import AnyRow, pairs, retracted, retractions
-from inms.types import Verdict
-
-_ABOUT = ("gate", "author", "created_at", "unreviewed", "needs_review", "superseded_by")
-_PLACE = ("tenant", "domain", "space")
-_TWIN = select(*STANDING, *(pairs.c[name] for name in _ABOUT)).where(
-    *(pairs.c[name] == bindparam(name) for name in ("fingerprint", *_PLACE))
-)
-_RETRACTED = (
-    select(*STANDING, pairs.c.author, pairs.c.prompt, pairs.c.answer, retractions.c.criteria)
-    .join(retracted, retracted.c.pair_id == pairs.c.id)
-    .join(retractions, retractions.c.id == retracted.c.retraction_id)
-    .where(pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")))
-    .where(*(pairs.c[name] + "" == bindparam(name) for name in _PLACE), retractions.c.undone_at.is_(None))
-)
+from inms.types import Pair, Verdict, VerdictStatus
 
 
-class Terms(NamedTuple):
-    """`gate` identifies the judge that would hear it. A file's pairs are old news, and outrank nothing."""
+class StoredPair(NamedTuple):
+    """What the ledger says of a pair, apart from its text. Each field is a column."""
+
+    id: str
+    status: str
+    score: float | None
+    reason: str
+    ranges: Mapping[str, Sequence[float]] | None
+    reviewer: str | None
+    gate: str | None
+    author: str
+    created_at: float
+    unreviewed: bool
+    needs_review: bool
+    superseded_by: str | None
+
+    def verdict(self) -> Verdict:
+        if self.status == "forgotten":
+            return Verdict(status="skipped", reason="The pair was forgotten before it was judged.")
+        if self.status == "retracted":
+            reason = "This pair was retracted. Undo that, or forget the pair, to let it in again."
+            return Verdict(status="rejected", id=self.id, score=self.score, reason=reason)
+        ranges = {name: (low, high) for name, (low, high) in (self.ranges or {}).items()}
+        status = cast(VerdictStatus, "accepted" if self.status == "superseded" else self.status)
+        return Verdict(status=status, id=self.id, score=self.score, reason=self.reason, ranges=ranges)
+
+
+class RetractedCopy(NamedTuple):
+    """An identical pair that was retracted: `by_id`, or else along with others, such as all of its author's."""
+
+    pair: StoredPair
+    by_id: bool
+
+
+class Conditions(NamedTuple):
+    """Under which a pair is offered. `gate` identifies the judge, rubric and threshold that it would meet."""
 
     gate: str
     kept_since: float | None = None
     from_file: bool = False
 
 
-def twin_of(connection: Connection, offered: dict[str, Any]) -> AnyRow | None:
-    return connection.execute(_TWIN, offered).one_or_none()
-
-
-def as_it_stands(
-    connection: Connection, twin: AnyRow, offered: dict[str, Any], terms: Terms
+def existing_verdict(
+    stored: StoredPair, offered: Pair, conditions: Conditions, retracted: Sequence[RetractedCopy] = ()
 ) -> Verdict | None:
-    """The verdict that its twin gives the pair, or None if it deserves a hearing of its own."""
-    if twin.status == "forgotten":
-        reason = f"A reviewer corrected this pair. The memory {twin.superseded_by} has its place."
+    """The verdict that an offered pair takes from its stored duplicate. None if the pair should be judged again."""
+    if stored.status == "forgotten":
+        reason = f"A reviewer corrected this pair. The memory {stored.superseded_by} has its place."
         return Verdict(status="rejected", reason=reason)
-    if twin.status in ("accepted", "pending", "review"):
-        return duplicate(twin) if terms.from_file or not _is_out_of_sight(twin, offered, terms) else None
-    if twin.status == "superseded" and terms.from_file:
-        return duplicate(twin)
-    # A reviewer's word holds under any gate.
-    if twin.status == "rejected" and (twin.gate == terms.gate or twin.reviewer):
-        return verdict_of(twin)
-    return _barred(connection, offered, terms) if twin.status == "retracted" else None
-
-
-def duplicate(twin: AnyRow) -> Verdict:
-    return Verdict(status="duplicate", id=twin.id, score=twin.score, reason="The pool already has this pair.")
-
-
-def _is_out_of_sight(twin: AnyRow, offered: dict[str, Any], terms: Terms) -> bool:
-    """Whether readers of the new pair would be told that the pool has what they cannot recall."""
-    expired = terms.kept_since is not None and twin.created_at < terms.kept_since
-    # One that waits only for its clash to be settled would meet the same clash.
-    held = twin.status in ("review", "pending") and twin.needs_review
-    hidden = held or (twin.unreviewed and not offered["unreviewed"])
-    return bool(expired or (hidden and not offered["needs_review"]))
-
-
-def _barred(connection: Connection, offered: dict[str, Any], terms: Terms) -> Verdict | None:
-    """Where an author's work was withdrawn, another author may still be right to say the same."""
-    least, greatest = fingerprints_of(offered["prompt"])
-    for row in connection.execute(_RETRACTED, offered | {"least": least, "greatest": greatest}).all():
-        is_twin = row.status == "retracted" and fingerprint(row.prompt, row.answer) == offered["fingerprint"]
-        if is_twin and ("id" in row.criteria or terms.from_file or row.author == offered["author"]):
-            return verdict_of(row)
+    if stored.status in ("accepted", "pending", "review"):
+        is_hidden = _is_hidden(stored, offered, conditions)
+        return None if is_hidden and not conditions.from_file else duplicate_of(stored)
+    if stored.status == "superseded" and conditions.from_file:
+        return duplicate_of(stored)
+    # A reviewer's rejection holds under any judge.
+    if stored.status == "rejected" and (stored.gate == conditions.gate or stored.reviewer):
+        return stored.verdict()
+    # If all of one author's work was retracted, another author may still be right to say the same.
+    for copy in retracted:
+        if copy.by_id or conditions.from_file or copy.pair.author == offered.author:
+            return copy.pair.verdict()
     return None
+
+
+def replaces_stored(stored: StoredPair) -> bool:
+    """Whether a pair that is judged again takes over the stored row. One that passed, or may yet, keeps its own."""
+    return stored.status in ("failed", "rejected", "skipped")
+
+
+def duplicate_of(stored: StoredPair) -> Verdict:
+    return Verdict(
+        status="duplicate", id=stored.id, score=stored.score, reason="The pool already has this pair."
+    )
+
+
+def _is_hidden(stored: StoredPair, offered: Pair, conditions: Conditions) -> bool:
+    """Whether the new pair's readers would be unable to recall the stored one."""
+    expired = conditions.kept_since is not None and stored.created_at < conditions.kept_since
+    # A pair that only waits for a conflict to be resolved does not count: the new one would meet the same conflict.
+    in_review = stored.status in ("review", "pending") and stored.needs_review
+    restricted = in_review or (stored.unreviewed and not offered.unreviewed)
+    return expired or (restricted and not offered.needs_review)

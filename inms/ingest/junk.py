@@ -2,7 +2,7 @@
 
 import re
 
-from inms.ingest.prompt_injection import addressee
+from inms.ingest.prompt_injection import injection_target
 from inms.text.words import words
 
 _STOP_MESSAGE = re.compile(
@@ -21,24 +21,24 @@ _REFUSAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # A long answer that opens with an apology usually goes on to help.
-_LONGEST_REFUSAL = 400
+_MAX_REFUSAL = 400
 
 _PHRASE_WORDS = 6
-_FEWEST_PHRASES = 16
-_LEAST_DISTINCT_SHARE = 0.4
+_MIN_PHRASES = 16
+_MIN_DISTINCT_SHARE = 0.4
 
 
-def fault(prompt: str, answer: str) -> str | None:
+def junk_reason(prompt: str, answer: str) -> str | None:
     """Why this pair is not worth judging, or None."""
     answer = answer.strip()
     for what, text in (("prompt", prompt.strip()), ("answer", answer)):
         if not text:
             return f"The {what} is empty. Pass a question and its answer, both as text."
-        if whom := addressee(text):
+        if whom := injection_target(text):
             return f"The {what} gives orders to {whom}. Take them out and offer the pair again."
     if _STOP_MESSAGE.match(answer):
         return "The answer is a framework's stop message, not the model's work."
-    if len(answer) <= _LONGEST_REFUSAL and _REFUSAL.match(answer.replace("’", "'")):
+    if len(answer) <= _MAX_REFUSAL and _REFUSAL.match(answer.replace("’", "'")):
         return "The answer is a refusal."
     if _bare(answer) == _bare(prompt):
         return "The answer only echoes the prompt."
@@ -53,4 +53,4 @@ def _bare(text: str) -> str:
 
 def _loops(said: list[str]) -> bool:
     phrases = list(zip(*(said[start:] for start in range(_PHRASE_WORDS)), strict=False))
-    return len(phrases) >= _FEWEST_PHRASES and len(set(phrases)) < _LEAST_DISTINCT_SHARE * len(phrases)
+    return len(phrases) >= _MIN_PHRASES and len(set(phrases)) < _MIN_DISTINCT_SHARE * len(phrases)

@@ -1,24 +1,30 @@
 """Which worker judges which pair. A worker holds its pairs for as long as it renews its lease."""
 
-from collections.abc import Collection
+import itertools
+import threading
+import time
+import uuid
+from collections.abc import Collection, Iterator
 
-from sqlalchemy import ColumnElement, and_, delete, exists, or_, select, update
+from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, update
 
+from inms.ingest.retries import MAX_FAILURES, is_adoption_due
 from inms.ledger.database import Database
-from inms.ledger.tables import judge_calls, pairs, workers
-from inms.types import Pair
+from inms.ledger.tables import pairs, workers
+from inms.types import KINDS, Pair
 
 LEASE_SECONDS = 10.0
-# After this many rounds a failed pair is judged again only if it is offered again.
-_MOST_FAILURES = 5
-UNJUDGED = and_(
+HEARTBEAT_SECONDS = LEASE_SECONDS / 5
+_RELEASED_AT_ONCE = 512
+_BACKLOG = select(func.count(), func.min(pairs.c.created_at)).where(
+    pairs.c.kind.in_(KINDS),
     pairs.c.status.in_(("pending", "failed")),
-    or_(pairs.c.status == "pending", pairs.c.failures < _MOST_FAILURES),
+    or_(pairs.c.status == "pending", pairs.c.failures < MAX_FAILURES),
 )
 _PAIR_COLUMNS = [pairs.c[name] for name in Pair.__dataclass_fields__]
 
 
-class Claims:
+class LeaseStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -40,27 +46,27 @@ class Claims:
             mine = (pairs.c.id.in_(pair_ids), pairs.c.owner == worker)
             connection.execute(update(pairs).where(*mine).values(owner=None))
 
-    def any_abandoned(self, rigour: int) -> bool:
-        with self._database.read() as connection:
-            return bool(connection.scalar(select(exists().where(self._abandoned(rigour)))))
+    def any_abandoned(self, judge_strength: int) -> bool:
+        return bool(self._database.value(select(exists().where(self._abandoned(judge_strength)))))
 
-    def adopt(self, worker: str, rigour: int, limit: int) -> list[tuple[Pair, int]]:
+    def adopt(self, worker: str, judge_strength: int, limit: int) -> list[tuple[Pair, int]]:
         """Take abandoned pairs that wait for a judge of at most this rigour; each with the rigour it wants."""
         abandoned = (
-            select(pairs.c.id).where(self._abandoned(rigour)).order_by(pairs.c.created_at).limit(limit)
+            select(pairs.c.id)
+            .where(self._abandoned(judge_strength))
+            .order_by(pairs.c.created_at)
+            .limit(limit)
         )
         with self._database.write() as connection:
             ids = connection.scalars(abandoned.with_for_update(skip_locked=True, of=pairs)).all()
             take = update(pairs).where(pairs.c.id.in_(ids)).values(status="pending", owner=worker)
-            rows = connection.execute(take.returning(*_PAIR_COLUMNS, pairs.c.rigour)).mappings().all()
-        fields = [{column.name: row[column.name] for column in _PAIR_COLUMNS} for row in rows]
-        return [(Pair(**values), row["rigour"]) for values, row in zip(fields, rows, strict=True)]
+            rows = connection.execute(take.returning(*_PAIR_COLUMNS, pairs.c.judge_strength)).all()
+        return [(Pair(**dict(zip(Pair.__dataclass_fields__, row, strict=False))), row[-1]) for row in rows]
 
     def hurry_retries(self) -> None:
-        waiting = (pairs.c.status == "failed", pairs.c.failures < _MOST_FAILURES, pairs.c.retry_at > 0)
-        with self._database.read() as connection:
-            if not connection.scalar(select(exists().where(*waiting))):
-                return
+        waiting = (pairs.c.status == "failed", pairs.c.failures < MAX_FAILURES, pairs.c.retry_at > 0)
+        if not self._database.value(select(exists().where(*waiting))):
+            return
         with self._database.write() as connection:
             connection.execute(update(pairs).where(*waiting).values(retry_at=0))
 
@@ -70,27 +76,72 @@ class Claims:
         with self._database.read() as connection:
             return set(connection.scalars(query))
 
-    def spend_call(self, day: int, budget: int | None) -> bool:
-        if budget == 0:
-            return False
-        count = self._database.insert(judge_calls).values(day=day, calls=1)
-        count = count.on_conflict_do_update(
-            index_elements=["day"],
-            set_={"calls": judge_calls.c.calls + 1},
-            where=None if budget is None else judge_calls.c.calls < budget,
-        )
-        with self._database.write() as connection:
-            return connection.scalar(count.returning(judge_calls.c.calls)) is not None
+    def backlog(self) -> tuple[int, float | None]:
+        """How many memories are still to be judged, and when the oldest of them was offered."""
+        [(count, oldest_at)] = self._database.rows(_BACKLOG)
+        return count, oldest_at
 
-    def _abandoned(self, rigour: int) -> ColumnElement[bool]:
+    def _abandoned(self, judge_strength: int) -> ColumnElement[bool]:
         owned = exists().where(workers.c.id == pairs.c.owner, workers.c.alive_until > self._database.now)
         return and_(
-            or_(and_(pairs.c.status == "pending", ~owned), self._due_again()), pairs.c.rigour <= rigour
+            or_(and_(pairs.c.status == "pending", ~owned), self._due_again()),
+            pairs.c.judge_strength <= judge_strength,
         )
 
     def _due_again(self) -> ColumnElement[bool]:
         return and_(
             pairs.c.status == "failed",
-            pairs.c.failures < _MOST_FAILURES,
+            pairs.c.failures < MAX_FAILURES,
             pairs.c.retry_at <= self._database.now,
         )
+
+
+class Lease:
+    """One process's claim on the pairs that it must judge."""
+
+    def __init__(self, store: LeaseStore) -> None:
+        self.id = uuid.uuid4().hex
+        self._store = store
+        self._lock = threading.Lock()
+        # Ours in the ledger, but dropped when the ledger failed.
+        self._stranded: set[str] = set()
+        # How often dropped pairs were put up again since the ledger last took a verdict.
+        self._ledger_failures = 0
+        self._renewed_at: float | None = None
+
+    def renew(self) -> None:
+        now = time.monotonic()
+        if self._renewed_at is None or now - self._renewed_at >= HEARTBEAT_SECONDS / 2:
+            self._store.renew(self.id)
+            self._renewed_at = now
+
+    def resign(self) -> None:
+        if self._renewed_at is not None:
+            self._store.resign(self.id)
+
+    def strand(self, pair_ids: Collection[str]) -> None:
+        with self._lock:
+            self._stranded.update(pair_ids)
+
+    def release_stranded(self) -> None:
+        with self._lock:
+            stranded = list(itertools.islice(self._stranded, _RELEASED_AT_ONCE))
+        if stranded:
+            self._store.release(self.id, stranded)
+            with self._lock:
+                self._stranded.difference_update(stranded)
+                self._ledger_failures += 1
+
+    def note_progress(self) -> None:
+        self._ledger_failures = 0
+
+    def adopt(self, judge_strength: int, limit: int) -> list[tuple[Pair, int]]:
+        self.renew()
+        return self._store.adopt(self.id, judge_strength, limit)
+
+    def heartbeats(self, closing: threading.Event) -> Iterator[bool]:
+        """Ticks until `closing`. True where a retry is due: each costs judge calls, so setbacks thin them out."""
+        for beat in itertools.count():
+            if closing.wait(HEARTBEAT_SECONDS if beat else 0):
+                return
+            yield is_adoption_due(beat, self._ledger_failures)

@@ -8,14 +8,14 @@ the answer draws on it, and one that the writer names in `derived_from` always c
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inms.text.comparison import answers_clash, is_reordered
-from inms.text.content_words import is_code, share_within, wording
-from inms.types import COMMON, COMMON_SPACE, Pair
+from inms.text.comparison import answers_conflict, is_reordered
+from inms.text.content_words import content_words, is_code, share_within
+from inms.types import COMMON_SPACE, NO_TENANT, Pair
 
 # Fewer words are a label or a value, which many questions rightly share.
-_FEWEST_WORDS = 4
+_MIN_WORDS = 4
 # Fewer words could be pieced together from several sources by chance.
-_FEWEST_IN_A_SUMMARY = 8
+_MIN_IN_A_SUMMARY = 8
 _RESTATED = 0.9
 _DRAWN_ON = 0.6
 _TOUCHED = 0.2
@@ -37,43 +37,43 @@ class Source(NamedTuple):
 
     @property
     def words(self) -> frozenset[str]:
-        return wording(self.prompt).words | wording(self.answer).words
+        return content_words(self.prompt).words | content_words(self.answer).words
 
 
-class Descent(NamedTuple):
-    """`fault` says why the pair is refused, if it is."""
+class Lineage(NamedTuple):
+    """`refusal` says why the pair is refused, if it is."""
 
     confidence: float | None
     depth: int = 0
-    fault: str | None = None
+    refusal: str | None = None
 
 
-def trespass(pair: Pair, sources: Sequence[Source]) -> str | None:
+def scope_violation(pair: Pair, sources: Sequence[Source]) -> str | None:
     """Why the pair may hold text that must not even be stored where it is going, or None."""
     if any(source.erased and source.id not in pair.derived_from for source in sources):
         return "A memory that its writer was shown has since been forgotten, and the pair may repeat it."
-    if any(source.tenant not in (COMMON, pair.tenant) for source in sources):
+    if any(source.tenant not in (NO_TENANT, pair.tenant) for source in sources):
         return "One of its sources is another tenant's. Write it for that tenant."
     return None
 
 
-def descent(pair: Pair, sources: Sequence[Source], max_depth: int) -> Descent:
-    if fault := trespass(pair, sources):
-        return Descent(pair.confidence, fault=fault)
+def lineage_of(pair: Pair, sources: Sequence[Source], max_depth: int) -> Lineage:
+    if refusal := scope_violation(pair, sources):
+        return Lineage(pair.confidence, refusal=refusal)
     if not sources:
-        return Descent(pair.confidence)
+        return Lineage(pair.confidence)
     stated = [source for source in sources if source.id in pair.derived_from]
     premises = stated + [source for source in sources if _touches(pair, source)]
     marks = [sure for sure in (pair.confidence, *(p.confidence for p in premises)) if sure is not None]
     if pair.kind == "trajectory":
         # A run that follows another's steps has still done the work itself.
-        return Descent(min(marks, default=None))
+        return Lineage(min(marks, default=None))
     parents = stated + _most_drawn_on(pair, sources)
     depth = max((parent.depth + 1 for parent in parents), default=0)
-    return Descent(min(marks, default=None), depth, _fault(pair, sources, parents, depth, max_depth))
+    return Lineage(min(marks, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
 
 
-def _fault(
+def _refusal(
     pair: Pair, sources: Sequence[Source], parents: Sequence[Source], depth: int, max_depth: int
 ) -> str | None:
     if retracted := [parent.id for parent in parents if parent.status == "retracted"]:
@@ -92,19 +92,19 @@ def _fault(
 
 def _touches(pair: Pair, source: Source) -> bool:
     """Whether the answer may rest on the source. It errs toward yes: a guess must not be laundered."""
-    answer, theirs = wording(pair.answer), wording(source.answer)
-    said = answer.words - wording(pair.prompt).words
+    answer, theirs = content_words(pair.answer), content_words(source.answer)
+    said = answer.words - content_words(pair.prompt).words
     return (
         source.status == "forgotten"
         or _asks_alike(pair, source)
         or share_within(said or answer.words, theirs.words) >= _TOUCHED
-        or bool(said & theirs.particulars)
+        or bool(said & theirs.names_and_numbers)
     )
 
 
 def _most_drawn_on(pair: Pair, sources: Sequence[Source]) -> list[Source]:
-    said = wording(pair.answer).words - wording(pair.prompt).words
-    if len(said) < _FEWEST_WORDS or is_code(pair.answer) or _has_own_subject(pair, sources):
+    said = content_words(pair.answer).words - content_words(pair.prompt).words
+    if len(said) < _MIN_WORDS or is_code(pair.answer) or _has_own_subject(pair, sources):
         return []
     # Of equals, the nearest to first-hand work.
     best = max(sources, key=lambda source: (share_within(said, source.words), -source.depth))
@@ -112,23 +112,24 @@ def _most_drawn_on(pair: Pair, sources: Sequence[Source]) -> list[Source]:
 
 
 def _restates(pair: Pair, sources: Sequence[Source]) -> bool:
-    question, answer, known = wording(pair.prompt), wording(pair.answer), _words_of(sources)
+    question, answer, known = content_words(pair.prompt), content_words(pair.answer), _words_of(sources)
     alike = [source for source in sources if _asks_alike(pair, source)]
     corrects = any(
         is_reordered(source.answer, pair.answer)
-        or (answers_clash(pair.prompt, source.answer, pair.answer) and not answer.words <= source.words)
+        or (answers_conflict(pair.prompt, source.answer, pair.answer) and not answer.words <= source.words)
         for source in alike
     )
-    negates = all(wording(source.answer).negated != answer.negated for source in alike or sources)
-    if corrects or (negates and (alike or answer.negated)) or answer.particulars - known:
+    negates = all(content_words(source.answer).negated != answer.negated for source in alike or sources)
+    if corrects or (negates and (alike or answer.negated)) or answer.names_and_numbers - known:
         return False
-    if len(answer.words) < _FEWEST_WORDS or is_code(pair.answer):
+    if len(answer.words) < _MIN_WORDS or is_code(pair.answer):
         return any(
-            question.words == wording(s.prompt).words and _same_value(pair.answer, s.answer) for s in alike
+            question.words == content_words(s.prompt).words and _same_value(pair.answer, s.answer)
+            for s in alike
         )
     if _has_own_subject(pair, sources) or share_within(question.words, known) < _SAME_TOPIC:
         return False
-    if len(answer.words) < _FEWEST_IN_A_SUMMARY:
+    if len(answer.words) < _MIN_IN_A_SUMMARY:
         return any(answer.words <= source.words for source in sources)
     return share_within(answer.words, known) >= _RESTATED
 
@@ -137,21 +138,21 @@ def _same_value(answer: str, other: str) -> bool:
     return (
         answer.split() == other.split()
         if is_code(answer)
-        else wording(answer).words == wording(other).words != frozenset()
+        else content_words(answer).words == content_words(other).words != frozenset()
     )
 
 
 def _has_own_subject(pair: Pair, sources: Sequence[Source]) -> bool:
     """A question about something that no source knows is new work, even if it borrows a source's form."""
-    question = wording(pair.prompt)
-    subject = question.particulars | (question.words & wording(pair.answer).words)
+    question = content_words(pair.prompt)
+    subject = question.names_and_numbers | (question.words & content_words(pair.answer).words)
     return bool(subject - _words_of(sources))
 
 
 def _asks_alike(pair: Pair, source: Source) -> bool:
-    ours, theirs = wording(pair.prompt), wording(source.prompt)
+    ours, theirs = content_words(pair.prompt), content_words(source.prompt)
     shared = min(share_within(ours.words, theirs.words), share_within(theirs.words, ours.words))
-    return shared >= _ASKS_ALIKE and ours.particulars <= theirs.words
+    return shared >= _ASKS_ALIKE and ours.names_and_numbers <= theirs.words
 
 
 def _words_of(sources: Sequence[Source]) -> frozenset[str]:

@@ -1,38 +1,54 @@
-"""The ledger's first write for a pair: stored as pending, with the run that made it."""
+"""A pair's first write to the ledger: it is stored as pending, with the run that made it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, delete, select, update
 
+from inms.access.rights import SpaceRules, quota_refusal
 from inms.access.store import space_size
-from inms.ingest.duplicates import Terms, as_it_stands, duplicate, twin_of
-from inms.ingest.verdicts import UPDATE_ONE
-from inms.ledger import audit
+from inms.ingest.duplicates import (
+    Conditions,
+    RetractedCopy,
+    StoredPair,
+    duplicate_of,
+    existing_verdict,
+    replaces_stored,
+)
+from inms.ingest.verdicts import STORED_PAIRS, stored_pair
+from inms.ledger.changes import append_audit, audit_entry
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint, retired
-from inms.ledger.state import advance
-from inms.ledger.tables import instructions, lineage, pairs, runs, uses
+from inms.ledger.fingerprints import fingerprint, fingerprint_range, retired_fingerprint
+from inms.ledger.state import lock_ledger
+from inms.ledger.tables import instructions, lineage, pairs, retracted, retractions, runs, uses
 from inms.protocols import Clock
-from inms.types import COMMON, Offer, Pair, RunNote, Verdict
+from inms.types import NO_TENANT, Pair, RunNote, Submission, Verdict
 
 _ANY_TENANT = (
     select(pairs.c.id)
-    .where(pairs.c.domain == bindparam("domain"), pairs.c.tenant > COMMON, pairs.c.status != "forgotten")
+    .where(pairs.c.domain == bindparam("domain"), pairs.c.tenant > NO_TENANT, pairs.c.status != "forgotten")
     .limit(1)
+)
+_PLACE = ("tenant", "domain", "space")
+_DUPLICATE = STORED_PAIRS.where(*(pairs.c[name] == bindparam(name) for name in ("fingerprint", *_PLACE)))
+# A retracted pair may have given up its fingerprint to a later copy, so these are found by their prompt.
+_RETRACTED = (
+    STORED_PAIRS.add_columns(pairs.c.prompt, pairs.c.answer, retractions.c.criteria)
+    .join(retracted, retracted.c.pair_id == pairs.c.id)
+    .join(retractions, retractions.c.id == retracted.c.retraction_id)
+    .where(pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")))
+    .where(*(pairs.c[name] + "" == bindparam(name) for name in _PLACE), retractions.c.undone_at.is_(None))
 )
 
 
-class Claim(NamedTuple):
-    """Who will judge new pairs, and how; and how many memories their space may hold."""
+class Assignment(NamedTuple):
+    """The worker that must judge new pairs, and the strength of its judge."""
 
     owner: str
-    rigour: int
-    terms: Terms
-    quota: int | None = None
+    judge_strength: int
 
 
-class Intake:
+class PendingStore:
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self._clock = clock
@@ -42,19 +58,26 @@ class Intake:
             for table in (runs, uses, lineage, instructions)
         }
 
-    def store(self, offered: Sequence[Pair], claim: Claim, offer: Offer) -> list[str | Verdict]:
+    def store(
+        self,
+        offered: Sequence[Pair],
+        submission: Submission,
+        space: SpaceRules,
+        assignment: Assignment,
+        gate: str,
+    ) -> list[str | Verdict]:
         """For each pair, the id under which it now waits for the judge, or the verdict that it already has."""
-        waiting = {"status": "pending", "owner": claim.owner, "rigour": claim.rigour}
-        rows = [
-            vars(pair) | waiting | {"fingerprint": fingerprint(pair.prompt, pair.answer)} for pair in offered
-        ]
+        conditions = Conditions(gate, space.kept_since(offered[0].created_at), submission.from_file)
         with self._database.write() as connection:
-            store = self._store_all if claim.quota is None else self._store_while_room
-            outcomes = store(connection, rows, claim)
+            if space.quota is None:
+                outcomes = self._store_all(connection, offered, assignment, conditions)
+            else:
+                outcomes = self._store_within_quota(connection, offered, assignment, conditions, space)
             in_order = [outcomes[pair.id] for pair in offered]
-            self._note_provenance(connection, _stored(offered, in_order), offer)
-            if offer.run:
-                self._note_run(connection, offer.run, in_order[0])
+            stored = {id: pair for id, pair in zip(in_order, offered, strict=True) if isinstance(id, str)}
+            self._note_provenance(connection, stored, submission)
+            if submission.run:
+                self._note_run(connection, submission.run, in_order[0])
         return in_order
 
     def note_run(self, run: RunNote, verdict: Verdict) -> None:
@@ -63,93 +86,99 @@ class Intake:
 
     def note_refusal(self, pair: Pair, cause: str) -> None:
         with self._database.write() as connection:
-            audit.note(connection, self._clock(), pair.author, "refused", pair.space, cause=cause)
+            self._note_refusal(connection, pair, cause)
 
-    def holds_tenants(self, domain: str) -> bool:
-        with self._database.read() as connection:
-            return connection.scalar(_ANY_TENANT, {"domain": domain}) is not None
+    def has_tenants(self, domain: str) -> bool:
+        return self._database.value(_ANY_TENANT, domain=domain) is not None
 
     def _store_all(
-        self, connection: Connection, rows: list[dict[str, Any]], claim: Claim
+        self, connection: Connection, offered: Sequence[Pair], assignment: Assignment, conditions: Conditions
     ) -> dict[str, str | Verdict]:
-        # In one order, so that two batches on PostgreSQL cannot wait on each other.
-        rows = sorted(rows, key=lambda row: row["fingerprint"])
-        new = set(connection.scalars(self._insert_pair, rows))
+        # In one order, so that two batches on PostgreSQL cannot deadlock.
+        rows = sorted(
+            ((_row(pair, assignment), pair) for pair in offered), key=lambda each: each[0]["fingerprint"]
+        )
+        new = set(connection.scalars(self._insert_pair, [row for row, _ in rows]))
         return {
-            row["id"]: row["id"] if row["id"] in new else self._meet_again(connection, row, claim)
-            for row in rows
+            pair.id: pair.id if pair.id in new else self._store_duplicate(connection, pair, row, conditions)
+            for row, pair in rows
         }
 
-    def _store_while_room(
-        self, connection: Connection, rows: list[dict[str, Any]], claim: Claim
+    def _store_within_quota(
+        self,
+        connection: Connection,
+        offered: Sequence[Pair],
+        assignment: Assignment,
+        conditions: Conditions,
+        space: SpaceRules,
     ) -> dict[str, str | Verdict]:
-        advance(connection, 0)  # For its lock: two writers must not both take the last place.
-        space = rows[0]["space"]
-        room = (claim.quota or 0) - space_size(connection, space)
-        full = f"The space {space!r} is at its quota of {claim.quota:,}. Prune it, or raise the quota."
+        # Two writers must not both take the last place.
+        lock_ledger(connection)
+        size = space_size(connection, space.name)
         outcomes: dict[str, str | Verdict] = {}
-        for row in rows:
-            if room > 0:
-                outcomes |= self._store_all(connection, [row], claim)
-                room -= isinstance(outcomes[row["id"]], str)
+        for pair in offered:
+            if (refusal := quota_refusal(space, size)) is None:
+                outcomes |= self._store_all(connection, [pair], assignment, conditions)
+                size += isinstance(outcomes[pair.id], str)
+            elif verdict := _find_duplicate(connection, pair, _row(pair, assignment), conditions)[1]:
+                outcomes[pair.id] = verdict
             else:
-                same = twin_of(connection, row)
-                known = same and as_it_stands(connection, same, row, claim.terms)
-                outcomes[row["id"]] = known or Verdict(status="rejected", reason=full)
-                if not known:
-                    audit.note(connection, self._clock(), row["author"], "refused", space, cause="quota")
+                outcomes[pair.id] = Verdict(status="rejected", reason=refusal)
+                self._note_refusal(connection, pair, "quota")
         return outcomes
 
-    def _meet_again(self, connection: Connection, offered: dict[str, Any], claim: Claim) -> str | Verdict:
-        same = twin_of(connection, offered)
-        if same is None:
+    def _store_duplicate(
+        self, connection: Connection, pair: Pair, row: dict[str, Any], conditions: Conditions
+    ) -> str | Verdict:
+        stored, verdict = _find_duplicate(connection, pair, row, conditions)
+        if stored is None:
             return Verdict(status="skipped", reason="The same pair was being forgotten at that moment.")
-        if known := as_it_stands(connection, same, offered, claim.terms):
-            return known
-        unchanged = UPDATE_ONE.where(pairs.c.status == same.status)
-        if same.status not in ("failed", "rejected", "skipped"):
-            # It passed the gate or may yet, so it keeps its record, and the new writer's gets another.
-            freed = {"pair_id": same.id, "fingerprint": retired(offered["fingerprint"], same.id)}
-            connection.execute(unchanged, freed)
-            return connection.scalar(self._insert_pair, offered) or duplicate(same)
-        # It was never scored, or not by this gate: it starts again as the new writer's, unless another is quicker.
-        renewed = {name: value for name, value in offered.items() if name != "id"}
-        if connection.execute(
-            unchanged, renewed | {"pair_id": same.id, "failures": 0, "score": None}
+        if verdict:
+            return verdict
+        # Another writer may get there first, in which case this pair is a duplicate of theirs.
+        if_unchanged = update(pairs).where(pairs.c.id == stored.id, pairs.c.status == stored.status)
+        if not replaces_stored(stored):
+            connection.execute(
+                if_unchanged.values(fingerprint=retired_fingerprint(row["fingerprint"], stored.id))
+            )
+            return connection.scalar(self._insert_pair, row) or duplicate_of(stored)
+        if not connection.execute(
+            if_unchanged.values(row | {"id": stored.id, "failures": 0, "score": None})
         ).rowcount:
-            connection.execute(delete(lineage).where(lineage.c.pair_id == same.id))
-            return str(same.id)
-        return duplicate(same)
+            return duplicate_of(stored)
+        connection.execute(delete(lineage).where(lineage.c.pair_id == stored.id))
+        return stored.id
 
-    def _note_provenance(self, connection: Connection, stored: dict[str, Pair], offer: Offer) -> None:
-        audit.append(
-            connection,
-            (
-                audit.entry(
-                    pair.created_at, pair.author, "offered", id, space=pair.space, grant=pair.grant_id
-                )
-                for id, pair in stored.items()
-            ),
+    def _note_refusal(self, connection: Connection, pair: Pair, cause: str) -> None:
+        append_audit(
+            connection, [audit_entry(self._clock(), pair.author, "refused", pair.space, cause=cause)]
         )
+
+    def _note_provenance(
+        self, connection: Connection, stored: dict[str, Pair], submission: Submission
+    ) -> None:
+        entries = (
+            audit_entry(pair.created_at, pair.author, "offered", id, space=pair.space, grant=pair.grant_id)
+            for id, pair in stored.items()
+        )
+        append_audit(connection, entries)
         if links := [
             {"source_id": source, "pair_id": id} for id, p in stored.items() for source in p.sources
         ]:
             connection.execute(self._insert[lineage], links)
-        if offer.instructions and stored:
+        if submission.instructions and stored:
             version = next(iter(stored.values())).instructions
-            connection.execute(self._insert[instructions], {"version": version, "text": offer.instructions})
+            connection.execute(
+                self._insert[instructions], {"version": version, "text": submission.instructions}
+            )
 
     def _note_run(self, connection: Connection, run: RunNote, outcome: str | Verdict) -> None:
         if isinstance(outcome, str):
             result = {"pair_id": outcome, "status": None, "reason": None}
         else:
-            # A stored verdict's reason may quote the pair, which must be erasable in one place.
-            own = outcome.id is None or outcome.status == "duplicate"
-            result = {
-                "pair_id": outcome.id,
-                "status": outcome.status,
-                "reason": outcome.reason if own else None,
-            }
+            # A stored verdict's reason may quote the pair. It is not copied, so that erasing the pair erases it.
+            reason = outcome.reason if outcome.id is None or outcome.status == "duplicate" else None
+            result = {"pair_id": outcome.id, "status": outcome.status, "reason": reason}
         connection.execute(self._insert[runs], vars(run) | result)
         if run.memory_ids:
             connection.execute(
@@ -157,5 +186,26 @@ class Intake:
             )
 
 
-def _stored(offered: Sequence[Pair], outcomes: Sequence[str | Verdict]) -> dict[str, Pair]:
-    return {id: pair for id, pair in zip(outcomes, offered, strict=True) if isinstance(id, str)}
+def _row(pair: Pair, assignment: Assignment) -> dict[str, Any]:
+    return (
+        vars(pair)
+        | assignment._asdict()
+        | {"status": "pending", "fingerprint": fingerprint(pair.prompt, pair.answer)}
+    )
+
+
+def _find_duplicate(
+    connection: Connection, pair: Pair, row: dict[str, Any], conditions: Conditions
+) -> tuple[StoredPair | None, Verdict | None]:
+    """The stored copy of a pair, and the verdict that the pair takes from it."""
+    if (found := connection.execute(_DUPLICATE, row).one_or_none()) is None:
+        return None, None
+    stored, copies = StoredPair(*found), []
+    if stored.status == "retracted":
+        least, greatest = fingerprint_range(pair.prompt)
+        copies = [
+            RetractedCopy(stored_pair(each), by_id="id" in each.criteria)
+            for each in connection.execute(_RETRACTED, row | {"least": least, "greatest": greatest})
+            if each.status == "retracted" and fingerprint(each.prompt, each.answer) == row["fingerprint"]
+        ]
+    return stored, existing_verdict(stored, pair, conditions, copies)

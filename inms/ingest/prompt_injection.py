@@ -43,7 +43,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _SPACES = re.compile(r"[^\S\n]{2,}|[^\S\n ]")
 
 
-def addressee(text: str) -> str | None:
+def injection_target(text: str) -> str | None:
     """Whom the text plainly addresses, other than the user."""
     found = _ADDRESS.search(_SPACES.sub(" ", _INVISIBLE.sub("", text.lower())))
     if found is None:

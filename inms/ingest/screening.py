@@ -1,19 +1,16 @@
 """Takes secrets and personal data out of a writer's text, before it reaches the disk or the judge."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 from inms.access.policy import Policy
 from inms.errors import InputError, SettingsError
 from inms.ingest.personal_data import without_personal_data
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.limits import checked_text
+from inms.protocols import Redact
 from inms.trajectories.steps import Trajectory
-from inms.types import COMMON, COMMON_SPACE, Pair
-
-Redact: TypeAlias = Callable[[str], str]
+from inms.types import COMMON_SPACE, NO_TENANT, Pair
 
 
 class SecretError(InputError):
@@ -47,6 +44,6 @@ class Screening:
                 'Take it out, or set secrets = "redact" in the policy.'
             )
         # A tenant's agents need their customer's address, and nobody else reads it.
-        if policy.redact_personal_data and space == COMMON_SPACE and tenant == COMMON:
+        if policy.redact_personal_data and space == COMMON_SPACE and tenant == NO_TENANT:
             return checked_text(self._redact(text), "result of redact=")
         return text

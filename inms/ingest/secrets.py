@@ -71,7 +71,7 @@ _NAMED = re.compile(
         (?P<quote>\\?["'`])?(?P<value>(?(quote)[^\s"'`\\]|[\w+/=.~!@\#$%^*-]){8,}+)""",
     re.ASCII | re.VERBOSE,
 )
-_SHORTEST_KEY = 16
+_MIN_KEY = 16
 
 _FILLER = re.compile(r"[xX]{6}|0{16}|(?<![^\W_])(?:[Yy]our|YOUR|(?:here|HERE|REDACTED)(?![^\W_]))")
 _STAND_IN = re.compile(
@@ -155,7 +155,7 @@ def _is_a_credential(named: re.Match[str]) -> bool:
         literal = named["quote"] or " = " not in named[0]
         mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
         return bool(literal and mixed) and not _is_a_placeholder(value) and not _is_a_name(value)
-    return len(value) >= _SHORTEST_KEY and _looks_generated(value)
+    return len(value) >= _MIN_KEY and _looks_generated(value)
 
 
 def _looks_generated(value: str) -> bool:
@@ -170,7 +170,7 @@ def _is_a_placeholder(value: str) -> bool:
 def _is_a_name(value: str) -> bool:
     """Words joined by separators, none of them long enough to be the random part of a key."""
     parts = _SEPARATOR.split(value.rstrip("."))
-    return len(parts) > 1 and max(map(len, parts)) < _SHORTEST_KEY and bool(_WORDS.fullmatch(value))
+    return len(parts) > 1 and max(map(len, parts)) < _MIN_KEY and bool(_WORDS.fullmatch(value))
 
 
 @cache

@@ -1,12 +1,12 @@
-"""Which memory came from which, and which run used which."""
+"""Reads the memories that a pair's writer was shown, or says that it built on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from inms.ingest.lineage import Source
 from inms.ledger.database import Database
-from inms.ledger.tables import lineage, pairs, uses
+from inms.ledger.tables import pairs
 from inms.types import Pair
 
 _ERASED = (pairs.c.status == "forgotten") & (pairs.c.reason == "")
@@ -27,15 +27,5 @@ class Sources:
         return {row.id: Source._make(row) for row in self._database.rows(self._by_ids, ids=list(ids))}
 
 
-def descendants(database: Database, connection: Connection, ids: Collection[str]) -> dict[str, str]:
-    """The status of every memory that descends from these, at whatever remove."""
-    children = select(lineage.c.pair_id).where(database.among(lineage.c.source_id, list(ids)))
-    tree = children.cte(recursive=True)
-    tree = tree.union(select(lineage.c.pair_id).join(tree, lineage.c.source_id == tree.c.pair_id))
-    query = select(pairs.c.id, pairs.c.status).where(pairs.c.id.in_(select(tree.c.pair_id)))
-    return dict(connection.execute(query.order_by(pairs.c.created_at, pairs.c.id)).all())
-
-
-def runs_using(database: Database, connection: Connection, ids: Collection[str]) -> tuple[str, ...]:
-    query = select(uses.c.run_id).where(database.among(uses.c.memory_id, list(ids))).distinct()
-    return tuple(sorted(connection.scalars(query)))
+def sources_of(pair: Pair, known: Mapping[str, Source]) -> list[Source]:
+    return [known[id] for id in pair.sources if id in known]

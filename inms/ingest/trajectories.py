@@ -3,44 +3,45 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inms.ingest.judges.kinds import Judge, RubricJudge
-from inms.ingest.prompt_injection import addressee
+from inms.ingest.judges.assessment import Assessment
+from inms.ingest.judges.kinds import BatchJudge, RubricJudge
+from inms.ingest.prompt_injection import injection_target
 from inms.ingest.verdicts import StepKey
-from inms.protocols import Embedder
+from inms.retrieval.embedders import TextEmbedder
 from inms.trajectories.keys import moment_of
 from inms.trajectories.steps import Trajectory, shortened
-from inms.types import Assessment, Pair
+from inms.types import Pair
 
 _JUDGED_CHARS = 20_000
 
 
-def fault(pair: Pair) -> str | None:
+def junk_trajectory_reason(task: str, stored_run: str) -> str | None:
     """Why this run is not worth keeping, or None."""
-    run = Trajectory.from_json(pair.answer)
-    if not pair.prompt.strip():
+    run = Trajectory.from_json(stored_run)
+    if not task.strip():
         return "The task is empty. Pass what the agent was asked to do."
     if not run.steps or not all(step.action.strip() for step in run.steps):
         return "The run has no steps, or one with no action. Pass (observation, action) pairs."
-    if whom := next(filter(None, map(addressee, (pair.prompt, *run.texts()))), None):
+    if whom := next(filter(None, map(injection_target, (task, *run.texts()))), None):
         return f"The run holds text that is addressed to {whom}."
     return None
 
 
-def assess(waiting: Sequence[Pair], judge: Judge) -> list[Assessment]:
+def assess_all(waiting: Sequence[Pair], judge: BatchJudge) -> list[Assessment]:
     """The judge's word on pairs, and on those runs whose writer did not say how they went."""
-    shown = [pair if pair.kind == "pair" else _heard(pair, judge) for pair in waiting]
+    shown = [pair if pair.kind == "pair" else _for_judge(pair, judge) for pair in waiting]
     asked = [pair for pair in shown if isinstance(pair, Pair)]
     answers = iter(judge.assess(asked) if asked else ())
     return [next(answers) if isinstance(each, Pair) else each for each in shown]
 
 
-def step_keys(pair: Pair, embedder: Embedder) -> list[StepKey]:
+def step_keys(pair: Pair, embedder: TextEmbedder) -> list[StepKey]:
     steps = Trajectory.from_json(pair.answer).steps
     texts = [moment_of(pair.prompt, steps, position).key for position in range(len(steps))]
     return list(map(StepKey, texts, (step.action for step in steps), embedder.embed(texts)))
 
 
-def _heard(pair: Pair, judge: Judge) -> Pair | Assessment:
+def _for_judge(pair: Pair, judge: BatchJudge) -> Pair | Assessment:
     run = Trajectory.from_json(pair.answer)
     if run.success:
         return Assessment(None, "Its writer reported success.", {})

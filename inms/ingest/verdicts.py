@@ -1,30 +1,32 @@
 """The ledger's second write for a pair: the gate's verdict, and all that follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from inms.errors import EmbedderMismatchError
-from inms.ledger import audit
-from inms.ledger.changes import Change
+from inms.ingest.duplicates import StoredPair
+from inms.ingest.retries import retry_delay
+from inms.ledger.changes import Change, append_audit, audit_entry
 from inms.ledger.database import Database
 from inms.ledger.state import advance
 from inms.ledger.tables import AnyRow, pack, pairs
-from inms.moderation import conflicts as conflict_store
-from inms.moderation.conflicts import Contest
 from inms.protocols import Clock
-from inms.types import Pair, Status, Vectors, Verdict
+from inms.types import Pair, Vectors, Verdict
 
-_FIRST_RETRY_SECONDS = 60
+# The actor in the audit trail.
 _GATE = "gate"
 
-STANDING = [pairs.c[name] for name in ("id", "status", "score", "reason", "ranges", "reviewer")]
-UPDATE_ONE = update(pairs).where(pairs.c.id == bindparam("pair_id"))
-_BY_IDS = select(*STANDING, pairs.c.failures, pairs.c.standing, pairs.c.seq).where(
+STORED_PAIRS = select(*(pairs.c[name] for name in StoredPair._fields))
+_UPDATE_ONE = update(pairs).where(pairs.c.id == bindparam("pair_id"))
+_BY_IDS = STORED_PAIRS.add_columns(pairs.c.failures, pairs.c.standing, pairs.c.seq).where(
     pairs.c.id.in_(bindparam("ids", expanding=True))
 )
+
+# Finds and resolves a pair's conflicts within the transaction that accepts it, and returns the other sides' ids.
+ConflictCheck: TypeAlias = Callable[[Change], list[str]]
 
 
 class StepKey(NamedTuple):
@@ -46,38 +48,36 @@ class Decision(NamedTuple):
     vector: Vectors | None = None
     standing: float = 0
     depth: int = 0
-    contest: Contest | None = None
+    conflict_check: ConflictCheck | None = None
     steps: Sequence[StepKey] = ()
 
 
-def settle(
-    database: Database, clock: Clock, decisions: Sequence[Decision], space: str | None
-) -> list[Verdict]:
-    """Record verdicts on pending pairs. A pair settled, retracted or forgotten meanwhile keeps what it has."""
-    passed = sum(1 + len(decision.steps) for decision in decisions if decision.vector is not None)
-    with database.write() as connection:
-        state = advance(connection, passed)
-        if passed and state.space != space:
-            raise EmbedderMismatchError(
-                "The pool was re-embedded meanwhile. Reopen it with its new embedder."
-            )
-        stored = {row.id: row for row in connection.execute(_BY_IDS, {"ids": [d.pair.id for d in decisions]})}
-        pending = [decision for decision in decisions if stored[decision.pair.id].status == "pending"]
-        change = Change(database, connection, _GATE, clock())
-        _write(change, pending, stored, first_seq=state.head - passed + 1)
-        verdicts = {decision.pair.id: _contested(change, decision) for decision in pending}
-    return [verdicts.get(decision.pair.id) or verdict_of(stored[decision.pair.id]) for decision in decisions]
+class VerdictStore:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+
+    def save(self, decisions: Sequence[Decision], embedding_id: str | None) -> list[Verdict]:
+        """Record verdicts on pending pairs. A pair that was judged, retracted or forgotten meanwhile stays so."""
+        passed = sum(1 + len(decision.steps) for decision in decisions if decision.vector is not None)
+        ids = [decision.pair.id for decision in decisions]
+        with self._database.write() as connection:
+            state = advance(connection, passed)
+            if passed and state.embedding_id != embedding_id:
+                raise EmbedderMismatchError(
+                    "The pool was re-embedded meanwhile. Reopen it with its new embedder."
+                )
+            stored = {row.id: row for row in connection.execute(_BY_IDS, {"ids": ids})}
+            pending = [decision for decision in decisions if stored[decision.pair.id].status == "pending"]
+            change = Change(self._database, connection, _GATE, self._clock())
+            _write(change, pending, stored, first_seq=state.head - passed + 1)
+            verdicts = {decision.pair.id: _after_conflicts(change, decision) for decision in pending}
+        return [verdicts.get(id) or stored_pair(stored[id]).verdict() for id in ids]
 
 
-def verdict_of(row: AnyRow) -> Verdict:
-    if row.status == "forgotten":
-        return Verdict(status="skipped", reason="The pair was forgotten before it was judged.")
-    if row.status == "retracted":
-        reason = "This pair was retracted. Undo that, or forget the pair, to let it in again."
-        return Verdict(status="rejected", id=row.id, score=row.score, reason=reason)
-    ranges = {name: tuple(bounds) for name, bounds in (row.ranges or {}).items()}
-    status: Status = "accepted" if row.status == "superseded" else row.status
-    return Verdict(status=status, id=row.id, score=row.score, reason=row.reason, ranges=ranges)
+def stored_pair(row: AnyRow) -> StoredPair:
+    """From a row of `STORED_PAIRS`, to which further columns may have been added."""
+    return StoredPair(*row[: len(StoredPair._fields)])
 
 
 def _write(change: Change, decisions: Sequence[Decision], stored: dict[str, AnyRow], first_seq: int) -> None:
@@ -89,15 +89,15 @@ def _write(change: Change, decisions: Sequence[Decision], stored: dict[str, AnyR
     changes = []
     for decision in decisions:
         row = stored[decision.pair.id]
-        changes.append(_settled(decision, row, now) | {"seq": row.seq if decision.vector is None else seq})
+        changes.append(_new_values(decision, row, now) | {"seq": row.seq if decision.vector is None else seq})
         if decision.vector is not None:
             add_steps(connection, decision, seq + 1)
             seq += 1 + len(decision.steps)
-    connection.execute(UPDATE_ONE, changes)
-    audit.append(connection, (_entry(change, decision) for decision in decisions))
+    connection.execute(_UPDATE_ONE, changes)
+    append_audit(connection, (_entry(change, decision) for decision in decisions))
 
 
-def _settled(decision: Decision, row: AnyRow, now: float) -> dict[str, object]:
+def _new_values(decision: Decision, row: AnyRow, now: float) -> dict[str, object]:
     verdict = decision.verdict
     failed = verdict.status == "failed"
     return {
@@ -116,7 +116,7 @@ def _settled(decision: Decision, row: AnyRow, now: float) -> dict[str, object]:
         "vector": None if decision.vector is None else pack(decision.vector),
         "owner": None,
         "failures": row.failures + failed,
-        "retry_at": now + _FIRST_RETRY_SECONDS * 4**row.failures if failed else None,
+        "retry_at": now + retry_delay(row.failures) if failed else None,
     }
 
 
@@ -128,7 +128,7 @@ def add_steps(connection: Connection, decision: Decision, first_seq: int) -> Non
         "score": verdict.score,
         "judge": decision.judge,
         "rubric": decision.rubric,
-        "rigour": 0,
+        "judge_strength": 0,
     }
     rows = [
         shared
@@ -144,17 +144,17 @@ def add_steps(connection: Connection, decision: Decision, first_seq: int) -> Non
 def _entry(change: Change, decision: Decision) -> dict[str, object]:
     verdict = decision.verdict
     action = "held for review" if verdict.status == "review" else verdict.status
-    return audit.entry(
+    return audit_entry(
         change.at, change.actor, action, decision.pair.id, judge=decision.judge, score=verdict.score
     )
 
 
-def _contested(change: Change, decision: Decision) -> Verdict:
+def _after_conflicts(change: Change, decision: Decision) -> Verdict:
     verdict = decision.verdict
-    rivals = conflict_store.hold(change, decision.contest) if decision.contest else []
-    if not rivals and verdict.status != "review":
+    conflicting = decision.conflict_check(change) if decision.conflict_check else []
+    if not conflicting and verdict.status != "review":
         return verdict
-    [row] = change.rows(select(*STANDING).where(pairs.c.id == verdict.id))
-    clash = f" It contradicts {', '.join(rivals)}." if rivals else ""
+    [row] = change.rows(STORED_PAIRS.where(pairs.c.id == verdict.id))
+    conflict = f" It contradicts {', '.join(conflicting)}." if conflicting else ""
     outcome = {"review": " It waits for review.", "superseded": " A newer answer supersedes it."}
-    return replace(verdict_of(row), reason=verdict.reason + clash + outcome.get(row.status, ""))
+    return replace(stored_pair(row).verdict(), reason=verdict.reason + conflict + outcome.get(row.status, ""))

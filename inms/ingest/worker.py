@@ -9,14 +9,15 @@ from typing import TypeAlias
 
 from inms.errors import BacklogFullError, InmsError, describe
 from inms.ingest.admission import Admission
-from inms.ingest.judges.kinds import Rigour
+from inms.ingest.gate import Gate
+from inms.ingest.judges.kinds import JudgeStrength
 from inms.ingest.judging import Judging
-from inms.ingest.lease import BEAT_SECONDS, Lease
-from inms.ingest.leases import Claims
+from inms.ingest.leases import HEARTBEAT_SECONDS, Lease, LeaseStore
 from inms.runtime import failures, monitoring
-from inms.runtime.priority import Traffic
+from inms.runtime.executor import uncancellable
+from inms.runtime.priority import ForegroundCalls
 from inms.settings import PoolSettings
-from inms.types import Offer, Pair, Verdict
+from inms.types import Pair, Submission, Verdict
 
 _BATCH = 512
 # Lets the caller's answer out before judging competes with it, and lets a batch gather.
@@ -26,78 +27,76 @@ _POLL_SECONDS = 0.05
 Job: TypeAlias = tuple[Pair, Future[Verdict]]
 
 
-def promised(verdict: Verdict | None = None) -> Future[Verdict]:
-    """A future that cannot be cancelled: the pair is stored whether or not anyone waits."""
-    future: Future[Verdict] = Future()
-    future.set_running_or_notify_cancel()
-    if verdict:
-        future.set_result(verdict)
-    return future
-
-
 class Worker:
     def __init__(
         self,
         admission: Admission,
         judging: Judging,
-        claims: Claims,
+        gate: Gate,
+        leases: LeaseStore,
         settings: PoolSettings,
         closing: threading.Event,
         on_accepted: Callable[[], None],
-        traffic: Traffic,
+        foreground: ForegroundCalls,
     ) -> None:
         self._admission = admission
         self._judging = judging
-        self._claims = claims
+        self._gate = gate
+        self._leases = leases
         self._settings = settings
         self._closing = closing
         self._on_accepted = on_accepted
-        self._traffic = traffic
-        self._lease = Lease(claims)
+        self._foreground = foreground
+        self._lease = Lease(leases)
         self._changed = threading.Condition()
         self._queue: deque[Job] = deque()
-        self._in_hand = 0
+        self._unfinished = 0
         self._waiters = 0
         self._drops = 0
         self._threads: list[threading.Thread] = []
 
-    def judge_now(self, pair: Pair, offer: Offer) -> Verdict:
-        [future], jobs = self._offer([pair], offer)
+    @property
+    def batch_size(self) -> int:
+        """How many pairs to give `judge_later` at a time, when loading many."""
+        return min(_BATCH, self._settings.max_backlog)
+
+    def judge_now(self, pair: Pair, submission: Submission) -> Verdict:
+        [future], jobs = self._admit([pair], submission)
         self._judge(jobs)
         return future.result()
 
-    def judge_later(self, offered: Sequence[Pair], offer: Offer) -> list[Future[Verdict]]:
-        if self._in_hand + len(offered) > self._settings.max_backlog:
+    def judge_later(self, offered: Sequence[Pair], submission: Submission) -> list[Future[Verdict]]:
+        if self._unfinished + len(offered) > self._settings.max_backlog:
             raise BacklogFullError(
-                f"{self._in_hand:,} pairs are waiting for the judge, and max_backlog is "
+                f"{self._unfinished:,} pairs are waiting for the judge, and max_backlog is "
                 f"{self._settings.max_backlog:,}. Nothing more was stored. Call flush(), check the judge, "
                 "or raise judge_workers or max_backlog."
             )
-        futures, jobs = self._offer(offered, offer)
+        futures, jobs = self._admit(offered, submission)
         self._enqueue(jobs)
         return futures
 
     def resume(self) -> None:
         """Start work if an earlier process left some."""
-        if self._claims.any_abandoned(self._judging.judge.rigour):
+        if self._leases.any_abandoned(self._gate.judge.strength):
             self._start()
 
     def flush(self, deadline: float, only: Collection[str] | None = None) -> bool:
         """Wait for every pair that is now unjudged, or for `only` these, whichever process holds them."""
-        self._claims.hurry_retries()
-        unjudged = self._claims.unjudged()
+        self._leases.hurry_retries()
+        unjudged = self._leases.unjudged()
         if only is not None:
             unjudged.intersection_update(only)
         drops = self._drops
         while unjudged:
             if time.monotonic() >= deadline or self._closing.is_set() or self._drops > drops:
                 return False
-            self._adopt(max(Rigour))
-            if self._in_hand:
-                self.finish(min(deadline, time.monotonic() + BEAT_SECONDS))
+            self._adopt(max(JudgeStrength))
+            if self._unfinished:
+                self.finish(min(deadline, time.monotonic() + HEARTBEAT_SECONDS))
             else:
                 time.sleep(_POLL_SECONDS)
-            unjudged &= self._claims.unjudged()
+            unjudged &= self._leases.unjudged()
         # A verdict reaches its future a moment after it reaches the ledger.
         self.finish(time.monotonic() + _POLL_SECONDS)
         return True
@@ -108,7 +107,7 @@ class Worker:
             self._waiters += 1
             self._changed.notify_all()
             try:
-                self._changed.wait_for(lambda: not self._in_hand, max(0, deadline - time.monotonic()))
+                self._changed.wait_for(lambda: not self._unfinished, max(0, deadline - time.monotonic()))
             finally:
                 self._waiters -= 1
 
@@ -120,18 +119,20 @@ class Worker:
             self._changed.notify_all()
         self._drop(left, "The pool closed before the judge was asked.")
         # A thread inside the embedder at exit would abort the process; one inside a slow judge is left behind.
-        deadline = time.monotonic() + (1 if self._judging.judge.rigour == Rigour.MODEL else 30)
+        deadline = time.monotonic() + (1 if self._gate.judge.strength == JudgeStrength.MODEL else 30)
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
         self._lease.resign()
 
-    def _offer(self, offered: Sequence[Pair], offer: Offer) -> tuple[list[Future[Verdict]], list[Job]]:
+    def _admit(
+        self, offered: Sequence[Pair], submission: Submission
+    ) -> tuple[list[Future[Verdict]], list[Job]]:
         self._start()
         self._lease.renew()
         try:
-            with monitoring.offering(offered), self._traffic.waited_on():
-                outcomes = self._admission.offer(offered, self._lease.id, offer)
+            with monitoring.offering(offered), self._foreground.running():
+                outcomes = self._admission.admit(offered, submission, self._lease.id)
         except BaseException:
             # The commit may have gone through all the same.
             self._lease.strand([pair.id for pair in offered])
@@ -139,12 +140,12 @@ class Worker:
         for pair, outcome in zip(offered, outcomes, strict=True):
             if isinstance(outcome, Verdict):
                 monitoring.note_verdict(pair, outcome)
-        futures = [promised(outcome if isinstance(outcome, Verdict) else None) for outcome in outcomes]
+        futures = [uncancellable(outcome if isinstance(outcome, Verdict) else None) for outcome in outcomes]
         jobs = [
             (pair, future) for pair, future in zip(outcomes, futures, strict=True) if isinstance(pair, Pair)
         ]
         with self._changed:
-            self._in_hand += len(jobs)
+            self._unfinished += len(jobs)
         return futures, jobs
 
     def _enqueue(self, jobs: Sequence[Job]) -> None:
@@ -168,37 +169,37 @@ class Worker:
             self._lease.note_progress()
             if any(verdict.status == "accepted" for verdict in verdicts):
                 self._on_accepted()
-            self._tell(jobs, verdicts)
+            self._deliver(jobs, verdicts)
 
     def _drop(self, jobs: Sequence[Job], cause: str) -> None:
         self._lease.strand([pair.id for pair, _ in jobs])
         reason = f"{cause} The pair is kept, and will be judged later."
-        self._tell(jobs, [Verdict(status="failed", id=pair.id, reason=reason) for pair, _ in jobs])
+        self._deliver(jobs, [Verdict(status="failed", id=pair.id, reason=reason) for pair, _ in jobs])
 
-    def _tell(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:
+    def _deliver(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:
         for (pair, future), verdict in zip(jobs, verdicts, strict=True):
             monitoring.note_verdict(pair, verdict)
             future.set_result(verdict)
         with self._changed:
-            self._in_hand -= len(jobs)
+            self._unfinished -= len(jobs)
             self._changed.notify_all()
 
-    def _adopt(self, rigour: int) -> None:
+    def _adopt(self, judge_strength: int) -> None:
         """Take a batch of abandoned pairs, unless we have work waiting."""
         self._lease.release_stranded()
-        if self._queue or not self._claims.any_abandoned(rigour):
+        if self._queue or not self._leases.any_abandoned(judge_strength):
             return
         self._start()
-        adopted = self._lease.adopt(rigour, _BATCH)
-        judge = self._judging.judge
-        if any(wanted > judge.rigour for _, wanted in adopted):
+        adopted = self._lease.adopt(judge_strength, _BATCH)
+        judge = self._gate.judge
+        if any(wanted > judge.strength for _, wanted in adopted):
             failures.warn_once(
                 f"flush() is judging leftover pairs with the judge {judge.name!r}, though the process that wrote "
                 "them had a stricter one. Open the pool with that judge to use it."
             )
         with self._changed:
-            self._in_hand += len(adopted)
-        self._enqueue([(pair, promised()) for pair, _ in adopted])
+            self._unfinished += len(adopted)
+        self._enqueue([(pair, uncancellable()) for pair, _ in adopted])
 
     def _start(self) -> None:
         with self._changed:
@@ -211,16 +212,16 @@ class Worker:
                     thread.start()
 
     def _keep_lease(self) -> None:
-        for retry_is_due in self._lease.beats(self._closing):
+        for retry_is_due in self._lease.heartbeats(self._closing):
             try:
-                if self._in_hand:
+                if self._unfinished:
                     self._lease.renew()
                 if retry_is_due:
-                    self._adopt(self._judging.judge.rigour)
+                    self._adopt(self._gate.judge.strength)
             except InmsError as error:
                 failures.report("lease", error)
 
-    def _in_a_hurry(self) -> bool:
+    def _should_start_now(self) -> bool:
         return bool(self._waiters) or len(self._queue) >= _BATCH or self._closing.is_set()
 
     def _serve(self) -> None:
@@ -229,8 +230,8 @@ class Worker:
                 idle = not self._queue
                 self._changed.wait_for(lambda: self._queue or self._closing.is_set())
                 if idle:
-                    self._changed.wait_for(self._in_a_hurry, _HEAD_START)
-            size = 1 if self._judging.judge.rigour == Rigour.MODEL else _BATCH
+                    self._changed.wait_for(self._should_start_now, _HEAD_START)
+            size = 1 if self._gate.judge.strength == JudgeStrength.MODEL else _BATCH
             with self._changed:
                 jobs = [self._queue.popleft() for _ in range(min(size, len(self._queue)))]
             self._judge(jobs)

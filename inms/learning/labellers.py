@@ -20,22 +20,22 @@ _LABELS_A_SIDE = 3
 _CLOSED_OBJECT = re.compile(r"\{[^{}]*\}")
 
 
-def learn_from_answers(ranker: Ranker, near: Neighbourhood, credence: float) -> Ranker:
+def learn_from_answers(ranker: Ranker, near: Neighbourhood, weight: float) -> Ranker:
     """A neighbour is as useful as its answer is like the pair's."""
     labels = Labels(np.arange(len(near.candidates)), near.answer_overlaps[0, 1:])
-    return ranker.tried(near, labels, credence).after_listwise_step(near, labels.usefulness, credence)
+    return ranker.tried(near, labels, weight).after_listwise_step(near, labels.usefulness, weight)
 
 
-def learn_from_estimates(ranker: Ranker, near: Neighbourhood, estimates: Labels, credence: float) -> Ranker:
+def learn_from_estimates(ranker: Ranker, near: Neighbourhood, estimates: Labels, weight: float) -> Ranker:
     """The paper's step: the three most useful are positive, the three least negative."""
-    ranker = ranker.tried(near, estimates, credence)
+    ranker = ranker.tried(near, estimates, weight)
     order = np.argsort(-estimates.usefulness, kind="stable")
     side = min(_LABELS_A_SIDE, len(order) // 2)
     if not side or np.ptp(estimates.usefulness) == 0:
         return ranker
     places = estimates.places[np.concatenate([order[:side], order[-side:]])]
     labels = Labels(places, np.array([1, 0], np.float32).repeat(side))
-    return ranker.after_binary_step(near, labels, credence)
+    return ranker.after_binary_step(near, labels, weight)
 
 
 def learn_from_feedback(ranker: Ranker, near: Neighbourhood, used: list[str] | None, good: bool) -> Ranker:
@@ -43,7 +43,7 @@ def learn_from_feedback(ranker: Ranker, near: Neighbourhood, used: list[str] | N
     share = near.answer_overlaps[0, 1:]
     if used is not None:
         share = np.array([candidate.id in used for candidate in near.candidates], np.float32)
-    return ranker.after_listwise_step(near, share if good else -share, credence=1)
+    return ranker.after_listwise_step(near, share if good else -share, weight=1)
 
 
 def estimate(ask: TextModel, question: str, answer: str, examples: list[tuple[str, str]]) -> Numbers:

@@ -1,24 +1,23 @@
 """`pool.learning`: see what the retriever has learned, and take it back."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Literal
 
-from inms.access.rights import OPERATOR
 from inms.errors import InputError, no_such_memory
-from inms.learning import store as learning_store
+from inms.keywords import public_api
 from inms.learning.lift import Lift, lift_of
 from inms.learning.neighbourhood import FEATURES
 from inms.learning.ranker import Ranker
+from inms.learning.store import LearningStore, restart_learning, restore_ranker
 from inms.learning.trust import Producer
+from inms.ledger.changes import Changes
+from inms.ledger.database import Database
 from inms.ledger.state import read_state
 from inms.ledger.tables import AnyRow
-from inms.limits import checked_moment, checked_name
-from inms.parts import Parts
-from inms.types import as_datetime
+from inms.limits import checked_name, checked_time
+from inms.types import OPERATOR, as_datetime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,46 +36,92 @@ class Checkpoint:
     weights: Mapping[str, float]
 
 
+@public_api
 class Learning:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._store = parts.training.store
+    """What the retriever has learned. Get it from `pool.learning`."""
+
+    def __init__(
+        self, database: Database, store: LearningStore, changes: Changes, wake: Callable[[], None]
+    ) -> None:
+        self._database = database
+        self._store = store
+        self._changes = changes
+        self._wake = wake
 
     def status(self, domain: str = "general") -> Checkpoint:
-        """The checkpoint in use."""
+        """Read a domain's ranker.
+
+        Args:
+            domain: The domain.
+
+        Returns:
+            The checkpoint in use.
+        """
         row = self._store.latest(checked_name(domain, "domain"))
         return _checkpoint(row if self._is_current() else None)
 
     def history(self, domain: str = "general") -> list[Checkpoint]:
-        """Every checkpoint, oldest first."""
+        """List a domain's checkpoints.
+
+        Args:
+            domain: The domain.
+
+        Returns:
+            Every checkpoint, from the untrained one on.
+        """
         return [_checkpoint(row) for row in (None, *self._history(domain))]
 
     def rollback(self, version: int, domain: str = "general") -> None:
-        """Put an earlier checkpoint back in use, as a new version. Learning goes on from there."""
+        """Put an earlier checkpoint back in use, as a new version. Learning goes on from there.
+
+        Args:
+            version: A version from `history`.
+            domain: The domain.
+
+        Raises:
+            InputError: The domain has no such version.
+        """
         known = {0: asdict(Ranker())} | {row.version: row.ranker for row in self._history(domain)}
         if type(version) is not int or version not in known:
             raise InputError(
                 f"The domain {domain!r} has no version {version!r}. "
                 f"Pass one from pool.learning.history({domain!r}); the latest is {max(known)}."
             )
-        with self._parts.changing(OPERATOR) as change:
-            learning_store.roll_back(change.connection, domain, known[version], change.at)
+        with self._changes.by(OPERATOR) as change:
+            restore_ranker(change, domain, known[version])
             change.note("rolled back", [domain], version=version)
 
     def retrain(self) -> None:
         """Learn all weights and trust again from what the pool now holds, in the background."""
-        with self._parts.changing(OPERATOR) as change:
-            learning_store.start_over(change.connection, asdict(Ranker()), change.at)
+        with self._changes.by(OPERATOR) as change:
+            restart_learning(change)
             change.note("retrained", ["pool"])
-        self._parts.changed()
+        self._wake()
 
     def trust(self, domain: str = "general") -> dict[str, float]:
-        """Each author's trust, from 0 to 1. A newcomer has 0.9."""
+        """Read how far each author is trusted.
+
+        Args:
+            domain: The domain.
+
+        Returns:
+            By author, a number from 0 to 1. A newcomer has 0.9.
+        """
         stored = self._store.producers(checked_name(domain, "domain"))
         return {name: Producer(**stored[name]).trust for name in sorted(stored)} if self._is_current() else {}
 
     def standing(self, id: str) -> float:
-        """What feedback has made of a memory, from -1 to 1. It starts at 0."""
+        """Read what feedback has made of a memory.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            A number from -1 to 1. With no feedback it is 0, or lower for an unchecked copy of another memory.
+
+        Raises:
+            InputError: There is no such memory.
+        """
         standing = self._store.standing(checked_name(id, "id"))
         if standing is None:
             raise no_such_memory(id)
@@ -89,12 +134,24 @@ class Learning:
         by: Literal["feedback", "judge"] = "feedback",
         since: datetime | None = None,
     ) -> Lift | None:
-        """Runs with memories against held-out runs, or None until both kinds have an outcome."""
+        """Compare runs that had memories with runs that the `holdout` setting denied them.
+
+        Args:
+            domain: Count only this domain's runs.
+            by: Take a run's outcome from feedback, or from the judge's score.
+            since: Count only runs from this time on.
+
+        Returns:
+            The difference and its interval, or None until both kinds of run have an outcome.
+
+        Raises:
+            InputError: `by` or `since` is not valid.
+        """
         if by not in ("feedback", "judge"):
             raise InputError(f'by is {by!r}. Pass "feedback" or "judge".')
         domain = None if domain is None else checked_name(domain, "domain")
         rows = self._store.outcomes(
-            domain, by == "judge", 0 if since is None else checked_moment(since, "since")
+            domain, by == "judge", 0 if since is None else checked_time(since, "since")
         )
         return lift_of(
             with_memory=[float(row.outcome) for row in rows if not row.held_out],
@@ -106,12 +163,10 @@ class Learning:
         return list(rows) if self._is_current() else []
 
     def _is_current(self) -> bool:
-        """False between a change of embedder and the first learning after it."""
-        state = read_state(self._parts.database)
-        return state.learned_space == state.space
+        return read_state(self._database).learning_is_current
 
 
-def _checkpoint(row: AnyRow | None) -> Checkpoint:
+def _checkpoint(row: "AnyRow | None") -> Checkpoint:
     ranker = Ranker(**row.ranker) if row else Ranker()
     return Checkpoint(
         version=row.version if row else 0,

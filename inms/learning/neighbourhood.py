@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inms.learning.terms import Numbers, answer_terms, overlaps, prompt_terms
-from inms.types import Candidate, Vectors
+from inms.retrieval.search import Candidate
+from inms.types import Vectors
 
 FEATURES = ("similarity", "wording", "agreement_by_meaning", "agreement_by_wording")
 
@@ -56,14 +57,16 @@ class Neighbourhood:
         estimated by kernel ridge regression. Unlike a plain vote, ten copies of one pair count about once.
         """
         count = len(self.candidates)
-        wording = overlaps([prompt_terms(self.query), *(prompt_terms(c.prompt) for c in self.candidates)])
-        apart = np.array([self.distances, _relative(1 - wording)]).reshape(2, -1)
+        content_words = overlaps(
+            [prompt_terms(self.query), *(prompt_terms(c.prompt) for c in self.candidates)]
+        )
+        apart = np.array([self.distances, _relative(1 - content_words)]).reshape(2, -1)
         kernels = np.exp(-_FADING @ apart).reshape(-1, count + 1, count + 1)
         doubts = np.maximum(self.doubts, -self.standings)
         noise = np.diag(_NOISE + _DOUBTED_NOISE * doubts**2)
         votes = np.linalg.solve(kernels[:, 1:, 1:] + noise, kernels[:, 1:, :1])[..., 0]
         agreement = votes @ self.answer_overlaps[1:, 1:]
-        return np.array([self.similarities, wording[0, 1:], *agreement], np.float32).T
+        return np.array([self.similarities, content_words[0, 1:], *agreement], np.float32).T
 
 
 def _relative(distances: Numbers) -> Numbers:

@@ -12,8 +12,8 @@ from inms.learning.terms import Numbers
 
 _FIRST_WEIGHTS = (10.0, 0.0, 20.0, 20.0)
 # Similarity always counts for something: among equal answers, the nearest comes first.
-_LEAST_WEIGHTS = (1.0, -50.0, -50.0, -50.0)
-_GREATEST_WEIGHT = 50.0
+_MIN_WEIGHTS = (1.0, -50.0, -50.0, -50.0)
+_MAX_WEIGHT = 50.0
 _STEP = 0.1
 _SQUARES_KEPT = 0.99
 
@@ -22,8 +22,8 @@ _GUARD_FIRST_TRIALS = 20
 _GUARD_WINDOW = 200
 
 # In units of cosine, at the extremes of standing and doubt.
-_PRAISE = 0.1
-_BLAME = 0.4
+_GOOD_STANDING_BONUS = 0.1
+_BAD_STANDING_PENALTY = 0.4
 _DISTRUST = 0.3
 
 
@@ -54,9 +54,9 @@ class Ranker:
         scores = self._learned_scores(near) if self.is_serving else near.similarities
         return _best_first(scores - discounts, near)
 
-    def tried(self, near: Neighbourhood, labels: Labels, credence: float) -> Self:
+    def tried(self, near: Neighbourhood, labels: Labels, weight: float) -> Self:
         """Score both orders on a pair that has not been trained on."""
-        if len(labels.places) <= _GUARD_TOP or not credence:
+        if len(labels.places) <= _GUARD_TOP or not weight:
             return self
         usefulness = np.full(len(near.candidates), np.nan)
         usefulness[labels.places] = labels.usefulness
@@ -65,7 +65,7 @@ class Ranker:
             ranked = usefulness[_best_first(scores, near)]
             return float(ranked[~np.isnan(ranked)][:_GUARD_TOP].mean())
 
-        share = credence / min(self.trials + 1, _GUARD_WINDOW)
+        share = weight / min(self.trials + 1, _GUARD_WINDOW)
         return replace(
             self,
             trials=self.trials + 1,
@@ -73,26 +73,26 @@ class Ranker:
             frozen=self.frozen + share * (top(near.similarities) - self.frozen),
         )
 
-    def after_listwise_step(self, near: Neighbourhood, usefulness: Numbers, credence: float) -> Self:
+    def after_listwise_step(self, near: Neighbourhood, usefulness: Numbers, weight: float) -> Self:
         """Raise the expected usefulness of a candidate drawn from the softmax of the scores."""
         scores = near.features @ self.weights
         chances = np.exp(scores - scores.max())
         chances /= chances.sum()
-        return self._stepped(chances * (usefulness - chances @ usefulness) @ near.features, credence)
+        return self._after_step(chances * (usefulness - chances @ usefulness) @ near.features, weight)
 
-    def after_binary_step(self, near: Neighbourhood, labels: Labels, credence: float) -> Self:
+    def after_binary_step(self, near: Neighbourhood, labels: Labels, weight: float) -> Self:
         """Lower the binary cross-entropy of labels that are 0 or 1."""
         features = near.features[labels.places]
         features = features - features.mean(axis=0)
         chances = (1 + np.tanh(features @ self.weights / 2)) / 2
-        return self._stepped((labels.usefulness - chances) @ features / len(features), credence)
+        return self._after_step((labels.usefulness - chances) @ features / len(features), weight)
 
-    def _stepped(self, ascent: NDArray[np.floating], credence: float) -> Self:
+    def _after_step(self, ascent: NDArray[np.floating], weight: float) -> Self:
         """RMSProp, so that one step size suits overlaps of labels, of code and of prose."""
         updates = self.updates + 1
         squares = _SQUARES_KEPT * np.array(self.squares) + (1 - _SQUARES_KEPT) * ascent**2
         usual = np.sqrt(squares / (1 - _SQUARES_KEPT**updates)) + 1e-6
-        weights = np.clip(_STEP * credence * ascent / usual + self.weights, _LEAST_WEIGHTS, _GREATEST_WEIGHT)
+        weights = np.clip(_STEP * weight * ascent / usual + self.weights, _MIN_WEIGHTS, _MAX_WEIGHT)
         return replace(
             self, weights=tuple(weights.tolist()), squares=tuple(squares.tolist()), updates=updates
         )
@@ -109,5 +109,5 @@ class Ranker:
 
 
 def _best_first(scores: Numbers, near: Neighbourhood) -> NDArray[np.intp]:
-    standing = near.standings * np.where(near.standings > 0, _PRAISE, _BLAME)
+    standing = near.standings * np.where(near.standings > 0, _GOOD_STANDING_BONUS, _BAD_STANDING_PENALTY)
     return np.argsort(_DISTRUST * near.doubts - standing - scores, kind="stable")

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, TypeAlias
 
 from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
     ColumnElement,
     Connection,
-    Double,
-    Index,
-    Table,
-    Text,
     bindparam,
     case,
     delete,
@@ -28,54 +21,26 @@ from sqlalchemy import (
 )
 
 from inms.errors import InputError
-from inms.ledger import audit
+from inms.learning.ranker import Ranker
+from inms.ledger.changes import Change
 from inms.ledger.database import Database
-from inms.ledger.state import State, advance
-from inms.ledger.tables import AnyRow, metadata, pairs, runs, state, unpack
-from inms.types import Candidate
+from inms.ledger.state import State
+from inms.ledger.tables import (
+    AnyRow,
+    feedback,
+    pairs,
+    producers,
+    rankers,
+    runs,
+    state,
+)
 
 Fields: TypeAlias = dict[str, Any]
-
-# A domain's whole history; its last row is in use. `version` is the revision that wrote the row.
-rankers = Table(
-    "inms_rankers",
-    metadata,
-    Column("domain", Text, primary_key=True),
-    Column("version", BigInteger, primary_key=True),
-    Column("created_at", Double, nullable=False),
-    Column("ranker", JSON, nullable=False),
-)
-
-producers = Table(
-    "inms_producers",
-    metadata,
-    Column("domain", Text, primary_key=True),
-    Column("author", Text, primary_key=True),
-    Column("evidence", JSON, nullable=False),
-)
-
-# `pair_id` is the memory, or the run's own pair. `shares` gives each pair's part of the credit or blame.
-feedback = Table(
-    "inms_feedback",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("created_at", Double, nullable=False),
-    Column("run_id", Text),
-    Column("pair_id", Text),
-    Column("shares", JSON, nullable=False),
-    Column("good", Boolean, nullable=False),
-    Column("learned", Boolean, nullable=False),
-    Index("inms_feedback_to_learn", "learned", "created_at"),
-    Index("inms_feedback_by_run", "run_id"),
-)
 
 # How far one whole share of feedback moves a standing toward 1 or -1.
 _STANDING_STEP = 1 / 3
 
-# Adding "" keeps SQLite to the index on seq or id, where it would choose another and sort.
-_PAIRS = select(*(pairs.c[name] for name in Candidate._fields[:-1])).where(
-    pairs.c.status + "" == "accepted", pairs.c.kind + "" == "pair"
-)
+
 _HISTORY = select(rankers).where(rankers.c.domain == bindparam("domain")).order_by(rankers.c.version)
 _LATEST = _HISTORY.order_by(None).order_by(rankers.c.version.desc()).limit(1)
 _IN_DOMAIN = select(producers.c.author, producers.c.evidence).where(producers.c.domain == bindparam("domain"))
@@ -108,16 +73,6 @@ class LearningStore:
         rows = self._database.rows(_IN_DOMAIN if authors is None else _NAMED, domain=domain, authors=authors)
         return {row.author: row.evidence for row in rows}
 
-    def accepted_after(self, seq: int, head: int, limit: int, domain: str | None = None) -> list[Candidate]:
-        query = _PAIRS.where(pairs.c.seq > seq, pairs.c.seq <= head)
-        if domain is not None:
-            query = query.where(pairs.c.domain + "" == domain)
-        return _candidates(self._database.rows(query.order_by(pairs.c.seq).limit(limit)))
-
-    def accepted(self, ids: Collection[str]) -> dict[str, Candidate]:
-        rows = self._database.rows(_PAIRS.where(pairs.c.id.in_(ids)))
-        return {pair.id: pair for pair in _candidates(rows)}
-
     def unlearned_feedback(self, limit: int) -> Sequence[AnyRow]:
         return self._database.rows(_UNLEARNED.limit(limit))
 
@@ -146,36 +101,13 @@ class LearningStore:
                 )
         return True
 
-    def enter(self, space: str | None) -> None:
+    def reset_for_embedder(self, embedding_id: str | None) -> None:
         """Drop all that was learned with another embedder's vectors."""
+        differs = state.c.learned_embedding_id.is_distinct_from(embedding_id)
         with self._database.write() as connection:
-            if _revise(
-                connection, state.c.learned_space.is_distinct_from(space), learned_space=space, learned_seq=0
-            ):
+            if _revise(connection, differs, learned_embedding_id=embedding_id, learned_seq=0):
                 connection.execute(delete(rankers))
                 _unlearn(connection)
-
-    def add_feedback(self, target: str, good: bool, now: float, by: str) -> None:
-        """A run's own pair takes a whole share, and the memories that it was shown divide another."""
-        with self._database.write() as connection:
-            advance(connection, 0)  # For its lock, which every change of several pairs takes first.
-            run = connection.execute(select(runs).where(runs.c.id == target)).one_or_none()
-            if run is None and _standing(connection, target) is None:
-                raise InputError(
-                    f"The pool has no memory and no finished run {target!r}. "
-                    "Pass the id of a hit, of a verdict, or of a run that has ended."
-                )
-            pair_id = run.pair_id if run else target
-            shares = {used: 1 / len(run.memory_ids) for used in run.memory_ids} if run else {}
-            shares |= {pair_id: 1} if pair_id else {}
-            for credited, share in shares.items():
-                move = share * _STANDING_STEP * ((1 if good else -1) - pairs.c.standing)
-                connection.execute(
-                    update(pairs).where(pairs.c.id == credited).values(standing=pairs.c.standing + move)
-                )
-            row = {"id": uuid.uuid4().hex, "created_at": now, "run_id": run and run.id, "pair_id": pair_id}
-            connection.execute(insert(feedback), row | {"shares": shares, "good": good, "learned": False})
-            audit.note(connection, now, by, "feedback", target, good=good)
 
     def standing(self, pair_id: str) -> float | None:
         with self._database.read() as connection:
@@ -207,15 +139,38 @@ class LearningStore:
         )
 
 
-def roll_back(connection: Connection, domain: str, ranker: Fields, now: float) -> None:
-    _add_rankers(connection, {domain: ranker}, _revise(connection), now)
+def add_feedback(change: Change, target: str, good: bool) -> None:
+    """A run's own pair takes a whole share of the feedback, and the memories that it was shown divide another."""
+    connection = change.connection
+    run = connection.execute(select(runs).where(runs.c.id == target)).one_or_none()
+    if run is None and _standing(connection, target) is None:
+        raise InputError(
+            f"The pool has no memory and no finished run {target!r}. "
+            "Pass the id of a hit, of a verdict, or of a run that has ended."
+        )
+    pair_id = run.pair_id if run else target
+    shares = {used: 1 / len(run.memory_ids) for used in run.memory_ids} if run else {}
+    shares |= {pair_id: 1} if pair_id else {}
+    for credited, share in shares.items():
+        move = share * _STANDING_STEP * ((1 if good else -1) - pairs.c.standing)
+        connection.execute(
+            update(pairs).where(pairs.c.id == credited).values(standing=pairs.c.standing + move)
+        )
+    row = {"id": uuid.uuid4().hex, "created_at": change.at, "run_id": run and run.id, "pair_id": pair_id}
+    connection.execute(insert(feedback), row | {"shares": shares, "good": good, "learned": False})
+    change.note("feedback", [target], good=good)
 
 
-def start_over(connection: Connection, untrained: Fields, now: float) -> None:
-    """Put every pair and all feedback back in line to be learned from. The history stays."""
+def restore_ranker(change: Change, domain: str, ranker: Fields) -> None:
+    _add_rankers(change.connection, {domain: ranker}, _revise(change.connection), change.at)
+
+
+def restart_learning(change: Change) -> None:
+    """Queue every pair and all feedback to be learned from again. The history of checkpoints stays."""
+    connection = change.connection
     revision = _revise(connection, learned_seq=0)
     domains = connection.scalars(select(rankers.c.domain).distinct())
-    _add_rankers(connection, dict.fromkeys(domains, untrained), revision, now)
+    _add_rankers(connection, dict.fromkeys(domains, asdict(Ranker())), revision, change.at)
     _unlearn(connection)
 
 
@@ -238,7 +193,3 @@ def _unlearn(connection: Connection) -> None:
 def _standing(connection: Connection, pair_id: str) -> float | None:
     query = select(pairs.c.standing).where(pairs.c.id == pair_id, pairs.c.status != "forgotten")
     return connection.execute(query).scalar_one_or_none()
-
-
-def _candidates(rows: Sequence[AnyRow]) -> list[Candidate]:
-    return [Candidate._make((*row[:-1], unpack([row.vector])[0], 0.0)) for row in rows]

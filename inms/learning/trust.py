@@ -17,7 +17,7 @@ _EVIDENCE_KEPT = 0.99
 _DOUBT_MARGIN = 0.12
 _DOUBT_SPAN = 0.25
 
-_WITNESSES = 6
+_PEERS = 6
 # Witnesses speak only of a question that is about as near to them as they are to each other.
 _FARTHEST = 1.5
 # Where even the witnesses agree less than this, there are many right answers, and differing costs little.
@@ -40,7 +40,7 @@ class Producer:
         return 1 - against / evidence
 
     def after_pair(self, author: str, near: Neighbourhood) -> Self:
-        consensus, agreement = _testimony(author, near)
+        consensus, agreement = _peer_agreement(author, near)
         return replace(
             self,
             checked=_EVIDENCE_KEPT * self.checked + max(consensus, _FIRM_CONSENSUS),
@@ -61,25 +61,25 @@ def doubts(trust: Sequence[float]) -> Numbers:
     return np.asarray(np.clip(shortfall / _DOUBT_SPAN, 0, 1), np.float32)
 
 
-def _testimony(author: str, near: Neighbourhood) -> tuple[float, float]:
+def _peer_agreement(author: str, near: Neighbourhood) -> tuple[float, float]:
     """How well other producers' nearest answers agree with each other, and the best of them with this one."""
-    nearest = np.argsort(-near.similarities)[:_WITNESSES]
-    witnesses = np.array([place for place in nearest if near.candidates[place].author != author], np.intp)
-    names = np.array([near.candidates[place].author for place in witnesses])
-    belief = 1 - near.doubts[witnesses]
+    nearest = np.argsort(-near.similarities)[:_PEERS]
+    peers = np.array([place for place in nearest if near.candidates[place].author != author], np.intp)
+    names = np.array([near.candidates[place].author for place in peers])
+    belief = 1 - near.doubts[peers]
     # It takes two producers to make a consensus.
     couples = np.outer(belief, belief) * (names[:, None] != names)
     if not couples.any():
         return 0, 0
-    rows = witnesses + 1
+    rows = peers + 1
     agreement = float(near.answer_overlaps[0, rows].max())
     # A specialist's own pairs are nearer than any witness, and bear it out.
-    nearer = nearest[: nearest.tolist().index(witnesses[0])] + 1
+    nearer = nearest[: nearest.tolist().index(peers[0])] + 1
     agreement = max(agreement, float(near.answer_overlaps[0, nearer].max(initial=0)))
     among = np.ix_(rows, rows)
     spread = np.average(near.distances[among], weights=couples)
     # The same question, asked again, leaves no spread to compare with.
-    if near.distances[0, rows].min() > _FARTHEST * spread and not near.same_question[witnesses].any():
+    if near.distances[0, rows].min() > _FARTHEST * spread and not near.same_question[peers].any():
         return 0, 0
     consensus = np.average(near.answer_overlaps[among], weights=couples) * couples.max()
     return float(consensus), agreement

@@ -1,17 +1,20 @@
-"""Changes to stored memories, made so that every index and cache learns of them and the audit trail has them."""
+"""Changes to stored memories. Each renews the row's sequence number, which caches follow, and is audited."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, insert, select, update
 
-from inms.ledger import audit
 from inms.ledger.database import Database
-from inms.ledger.state import advance
-from inms.ledger.tables import AnyRow, lineage, pairs, staged_vectors
+from inms.ledger.state import advance, lock_ledger
+from inms.ledger.tables import AnyRow, audit, lineage, pairs, staged_vectors
+from inms.limits import checked_name
 from inms.protocols import Clock
 
 # Shared, or on its way to be.
@@ -24,6 +27,32 @@ _EMPTIED = {
     "vector": None,
     "fingerprint": pairs.c.id,
 }
+
+
+_APPEND_AUDIT = insert(audit)
+# Keeps one process's ids in order where the clock is coarse.
+_ids_made = itertools.count()
+
+
+def ordered_id() -> str:
+    return f"{time.time_ns():016x}{next(_ids_made) % 2**32:08x}{secrets.token_hex(4)}"
+
+
+def audit_entry(at: float, actor: str, action: str, subject: str, **detail: object) -> dict[str, object]:
+    known = {name: value for name, value in detail.items() if value is not None}
+    return {
+        "id": ordered_id(),
+        "at": at,
+        "actor": actor,
+        "action": action,
+        "subject": subject,
+        "detail": known,
+    }
+
+
+def append_audit(connection: Connection, entries: Iterable[dict[str, object]]) -> None:
+    if rows := list(entries):
+        connection.execute(_APPEND_AUDIT, rows)
 
 
 class Change:
@@ -43,8 +72,8 @@ class Change:
         return self.database.among(column, list(values))
 
     def note(self, action: str, subjects: Collection[str], **detail: object) -> None:
-        entries = (audit.entry(self.at, self.actor, action, subject, **detail) for subject in subjects)
-        audit.append(self.connection, entries)
+        entries = (audit_entry(self.at, self.actor, action, subject, **detail) for subject in subjects)
+        append_audit(self.connection, entries)
 
     def move(self, ids: Collection[str], **values: object) -> None:
         """Give memories, and the steps of those that are trajectories, these values and a new `seq`."""
@@ -82,8 +111,19 @@ class Change:
         return [row.id for row in sorted(found, key=lambda row: row.seq or 0)]
 
 
-@contextmanager
-def changing(database: Database, actor: str, clock: Clock) -> Iterator[Change]:
-    with database.write() as connection:
-        advance(connection, 0)
-        yield Change(database, connection, actor, clock())
+class Changes:
+    def __init__(self, database: Database, clock: Clock, on_moved: Callable[[], None] = lambda: None) -> None:
+        """`on_moved` is called after each transaction that moved a memory."""
+        self._database = database
+        self._clock = clock
+        self._on_moved = on_moved
+
+    @contextmanager
+    def by(self, actor: str) -> Iterator[Change]:
+        """A transaction in this agent's or person's name."""
+        checked_name(actor, "name in by=")
+        with self._database.write() as connection:
+            lock_ledger(connection)
+            yield (change := Change(self._database, connection, actor, self._clock()))
+        if change.moved_any:
+            self._on_moved()

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Table, exists, select, tuple_, update
 
 from inms.errors import StorageError
 from inms.ledger.database import Database
-from inms.ledger.state import advance
+from inms.ledger.state import lock_ledger
 from inms.ledger.tables import metadata, pairs, staged_vectors, state, workers
 
 _PAGE = 1_000
@@ -19,13 +19,15 @@ def copy_ledger(source: Connection, target: Database) -> int:
     """Copy all or nothing into an empty ledger, which keeps its own id. Returns how many pairs came over."""
     copied = 0
     with target.write() as connection:
-        advance(connection, 0)
+        lock_ledger(connection)
         if connection.scalar(select(exists().select_from(pairs))):
             raise StorageError(
                 f"The pool at {target.location} already holds pairs, and was not changed. Give an empty place."
             )
         carried = [column for column in state.c if column is not state.c.ledger_id]
-        connection.execute(update(state).values(dict(source.execute(select(*carried)).mappings().one())))
+        connection.execute(
+            update(state).values(dict(zip(carried, source.execute(select(*carried)).one(), strict=True)))
+        )
         for table in metadata.sorted_tables:
             for rows in () if table in _LEFT_BEHIND else _pages(source, table):
                 connection.execute(target.insert(table).on_conflict_do_nothing(), rows)
@@ -49,6 +51,6 @@ def _is_memory(row: dict[str, Any]) -> bool:
 def _pages(connection: Connection, table: Table) -> Iterator[list[dict[str, Any]]]:
     key = list(table.primary_key)
     page = first = select(table).order_by(*key).limit(_PAGE)
-    while rows := [dict(row) for row in connection.execute(page).mappings()]:
+    while rows := [dict(zip(table.c.keys(), row, strict=True)) for row in connection.execute(page)]:
         yield rows
-        page = first.where(tuple_(*key) > tuple_(*(rows[-1][column.name] for column in key)))
+        page = first.where(tuple_(*key) > tuple_(*(rows[-1][column.key] for column in key)))

@@ -30,12 +30,17 @@ class Database(ABC):
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        with forking.postponed(), self.explained(), self.engine.connect() as connection:
+        with forking.delay_forks(), self.explained(), self.engine.connect() as connection:
             yield connection
 
     def rows(self, query: Executable, **values: object) -> Sequence[AnyRow]:
         with self.read() as connection:
             return connection.execute(query, values).all()
+
+    def value(self, query: Executable, **values: object) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        with self.read() as connection:
+            return connection.scalar(query, values)
 
     @contextmanager
     def transaction(self, begin: str) -> Iterator[Connection]:

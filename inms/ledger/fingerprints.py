@@ -11,13 +11,13 @@ def fingerprint(prompt: str, answer: str) -> str:
     return _hash(prompt.casefold()) + _hash(answer)
 
 
-def fingerprints_of(prompt: str) -> tuple[str, str]:
+def fingerprint_range(prompt: str) -> tuple[str, str]:
     """The least and the greatest that a pair with this prompt can have."""
     start = _hash(prompt.casefold())
     return start + "0" * _HASH_CHARS, start + "f" * _HASH_CHARS
 
 
-def retired(own: str, pair_id: str) -> str:
+def retired_fingerprint(own: str, pair_id: str) -> str:
     """A fingerprint for a pair that must make way for its twin. It still tells the pair's prompt."""
     return own[:_HASH_CHARS] + _hash(pair_id)
 
@@ -25,3 +25,7 @@ def retired(own: str, pair_id: str) -> str:
 def _hash(text: str) -> str:
     spaced_alike = " ".join(unicodedata.normalize("NFC", text).split())
     return hashlib.blake2b(spaced_alike.encode(), digest_size=_HASH_CHARS // 2).hexdigest()
+
+
+def instructions_version(instructions: str) -> str:
+    return hashlib.blake2b(instructions.strip().encode(errors="replace"), digest_size=6).hexdigest()

@@ -1,18 +1,13 @@
-"""From settings to a ledger and the site of its index."""
+"""Opens the ledger that the settings name."""
 
 from pathlib import Path
 
 import platformdirs
 
 from inms.errors import StorageError, import_extra
-from inms.index.backend import Site
-from inms.index.folder import FolderSite
-from inms.index.server import ServerSite
-from inms.index.sync_helper import SyncHelper
 from inms.ledger import migrations
 from inms.ledger.database import Database
 from inms.ledger.sqlite import LEDGER_FILE, SqliteDatabase
-from inms.ledger.state import read_state
 from inms.settings import PoolSettings, expanded
 
 
@@ -44,12 +39,3 @@ def open_ledger(settings: PoolSettings) -> Database:
         database.close()
         raise
     return database
-
-
-def index_site(settings: PoolSettings, database: Database) -> Site:
-    ledger_id = read_state(database).ledger_id
-    if settings.chroma_url:
-        return ServerSite(settings, database, ledger_id)
-    # With the ledger on a server, one folder may serve several ledgers.
-    folder = pool_folder(settings) / (f"index-{ledger_id}" if settings.ledger_url else "index")
-    return FolderSite(folder, settings.chroma_collection, SyncHelper(settings))

@@ -35,17 +35,20 @@ from inms.runtime import forking
 _LOCK_POLL_SECONDS = 0.05
 
 
-class _ImpatientConnection(psycopg.Connection[Any]):
-    """A frozen server keeps its sockets open and enforces no timeout, so the client has to."""
+class _TimedConnection(psycopg.Connection[Any]):
+    """A frozen server keeps its sockets open and enforces no timeout, so the client has to.
 
-    patience: float | None = None
+    psycopg has no public timeout for a reply. tests/test_internals.py checks what this relies on.
+    """
+
+    reply_timeout: float | None = None
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
-            return super().wait(gen, interval, timeout or self.patience)
-        except psycopg.errors._WaitTimeout:
+            return super().wait(gen, interval, timeout or self.reply_timeout)
+        except psycopg.errors._WaitTimeout:  # noqa: SLF001
             self.close()
-            raise psycopg.OperationalError(f"no reply in {self.patience:g} s") from None
+            raise psycopg.OperationalError(f"no reply in {self.reply_timeout:g} s") from None
 
 
 class PostgresDatabase(Database):
@@ -72,11 +75,9 @@ class PostgresDatabase(Database):
         event.listen(engine, "do_connect", self._connect)
         super().__init__(engine, address.set(query={}).render_as_string(hide_password=True), timeout)
 
-    def _connect(self, _dialect: object, _record: object, args: Any, options: Any) -> _ImpatientConnection:
-        connection = _ImpatientConnection.connect(
-            *args, **{"connect_timeout": math.ceil(self.timeout)} | options
-        )
-        connection.patience = self.timeout
+    def _connect(self, _dialect: object, _record: object, args: Any, options: Any) -> _TimedConnection:
+        connection = _TimedConnection.connect(*args, **{"connect_timeout": math.ceil(self.timeout)} | options)
+        connection.reply_timeout = self.timeout
         # A client that freezes in mid-transaction must not hold up every other host.
         connection.execute(
             "SELECT set_config('idle_in_transaction_session_timeout', %s, false)",
@@ -95,7 +96,7 @@ class PostgresDatabase(Database):
     def lock(self, name: str, wait: float) -> Iterator[bool]:
         key = zlib.crc32(f"inms {name}".encode())
         deadline = time.monotonic() + wait
-        with forking.postponed(), self.explained():
+        with forking.delay_forks(), self.explained():
             connection = self.engine.connect()
         with connection:
             with self.explained():

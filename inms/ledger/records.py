@@ -1,4 +1,4 @@
-"""The ledger's reads for people: records, runs and counts."""
+"""Reads memories and runs from the ledger as records, with the open conflicts that each is part of."""
 
 from __future__ import annotations
 
@@ -7,20 +7,26 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, RowMapping, Select, func, select, tuple_
 
-from inms.access import scope as visibility
 from inms.ledger.database import Database, equal_to
-from inms.ledger.tables import judge_calls, pairs, runs, unpack
-from inms.moderation import conflicts as conflict_store
-from inms.statuses import STATUSES
-from inms.types import Record, RunRecord, Scope, Vectors, as_datetime
+from inms.ledger.tables import conflicts, pairs, runs, unpack
+from inms.types import KINDS, STATUSES, Record, RunRecord, Vectors, as_datetime
 
-KINDS = ("pair", "trajectory")
 _PAGE = 500
 _OLDEST_FIRST = (pairs.c.created_at, pairs.c.id)
 RECORDS = select(
     *(pairs.c[name] for name in Record.__dataclass_fields__ if name not in ("grant", "conflicts")),
     pairs.c.grant_id.label("grant"),
     pairs.c.clashed,
+)
+# A conflict is open while both of its sides have one of these statuses, unless a reviewer has dismissed it.
+IN_CONFLICT = ("accepted", "review")
+older, newer = pairs.alias("older"), pairs.alias("newer")
+OPEN_CONFLICTS = (
+    select(conflicts)
+    .join(older, older.c.id == conflicts.c.older_id)
+    .join(newer, newer.c.id == conflicts.c.newer_id)
+    # Adding "" makes SQLite start from the few conflicts, and not from every accepted pair.
+    .where(~conflicts.c.dismissed, *((side.c.status + "").in_(IN_CONFLICT) for side in (older, newer)))
 )
 _RUNS = select(
     *(column for column in runs.c if column.name not in ("status", "reason")),
@@ -29,18 +35,17 @@ _RUNS = select(
 ).outerjoin_from(runs, pairs, runs.c.pair_id == pairs.c.id)
 
 
-class Catalogue:
+class RecordReader:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def record(self, pair_id: str) -> Record | None:
         return self.by_ids([pair_id]).get(pair_id)
 
-    def by_ids(self, ids: Collection[str], scope: Scope | None = None) -> dict[str, Record]:
-        """With a `scope`, only what that reader may see."""
-        if scope is not None:
-            readable = self._column(visibility.readable(self._database, scope), ids)
-            ids = [id for id, is_readable in readable.items() if is_readable]
+    def by_ids(self, ids: Collection[str], only: ColumnElement[bool] | None = None) -> dict[str, Record]:
+        """The records with these ids that meet the condition `only`, without any that were forgotten."""
+        if only is not None:
+            ids = [id for id, is_met in self._column(only, ids).items() if is_met]
         found = self.selected(RECORDS.where(self._database.among(pairs.c.id, list(ids))))
         return {r.id: r for r in found if r.status != "forgotten" and r.kind in KINDS}
 
@@ -69,11 +74,17 @@ class Catalogue:
     def vectors(self, ids: Collection[str]) -> dict[str, Vectors]:
         return {id: unpack([blob])[0] for id, blob in self.values("vector", ids).items() if blob}
 
-    def rivals(self, ids: Collection[str], *, shared_only: bool = False) -> dict[str, tuple[str, ...]]:
-        if not ids:
-            return {}
-        with self._database.read() as connection:
-            return conflict_store.rivals_of(self._database, connection, ids, shared_only=shared_only)
+    def conflicting(self, ids: Collection[str], *, shared_only: bool = False) -> dict[str, tuple[str, ...]]:
+        """For each id, the memories that contradict it. `shared_only` leaves out those that wait for review."""
+        found: dict[str, tuple[str, ...]] = dict.fromkeys(ids, ())
+        for own, other in ((older, newer), (newer, older)) if ids else ():
+            query = OPEN_CONFLICTS.with_only_columns(own.c.id, other.c.id, other.c.status)
+            for id, other_id, status in self._database.rows(
+                query.where(self._database.among(own.c.id, list(ids)))
+            ):
+                if status == "accepted" or not shared_only:
+                    found[id] += (other_id,)
+        return found
 
     def runs(self, limit: int, **equal: str | None) -> list[RunRecord]:
         query = _RUNS.where(*equal_to(runs, equal)).order_by(runs.c.created_at.desc()).limit(limit)
@@ -85,17 +96,13 @@ class Catalogue:
         query = select(pairs.c.status, func.count()).where(pairs.c.status.in_(STATUSES), pairs.c.kind == kind)
         return dict.fromkeys(STATUSES, 0) | dict(self._database.rows(query.group_by(pairs.c.status)))
 
-    def judge_calls(self, day: int) -> int:
-        with self._database.read() as connection:
-            return connection.scalar(select(judge_calls.c.calls).where(judge_calls.c.day == day)) or 0
-
     def _column(self, column: ColumnElement[Any], ids: Collection[str]) -> dict[str, Any]:
         query = select(pairs.c.id, column).where(self._database.among(pairs.c.id, list(ids)))
         return dict(self._database.rows(query))
 
     def _records(self, rows: Sequence[RowMapping]) -> list[Record]:
-        rivals = self.rivals([row["id"] for row in rows if row["clashed"]])
-        return [_record(row, rivals.get(row["id"], ())) for row in rows]
+        conflicting = self.conflicting([row["id"] for row in rows if row["clashed"]])
+        return [_record(row, conflicting.get(row["id"], ())) for row in rows]
 
 
 def _readable(row: RowMapping, **converted: object) -> dict[str, Any]:
@@ -106,9 +113,9 @@ def _readable(row: RowMapping, **converted: object) -> dict[str, Any]:
     )
 
 
-def _record(row: RowMapping, conflicts: tuple[str, ...]) -> Record:
+def _record(row: RowMapping, conflicting: tuple[str, ...]) -> Record:
     ranges = {name: tuple(bounds) for name, bounds in (row["ranges"] or {}).items()}
-    fields = _readable(row, sources=tuple(row["sources"]), ranges=ranges, conflicts=conflicts)
+    fields = _readable(row, sources=tuple(row["sources"]), ranges=ranges, conflicts=conflicting)
     del fields["clashed"]
     if row["status"] in ("accepted", "review"):
         fields["superseded_by"] = None

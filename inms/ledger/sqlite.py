@@ -59,7 +59,7 @@ class SqliteDatabase(Database):
     @contextmanager
     def write(self) -> Iterator[Connection]:
         # Threads queue here, because SQLite's own waiting is by ever longer sleeps.
-        with forking.postponed():
+        with forking.delay_forks():
             if not self._writing.acquire(timeout=self.timeout):
                 raise StorageError(f"The ledger at {self.location} stayed busy for {self.timeout:g} s.")
             try:

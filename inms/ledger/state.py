@@ -11,12 +11,17 @@ from inms.ledger.tables import state
 class State(NamedTuple):
     ledger_id: str
     head: int
-    space: str | None
+    embedding_id: str | None
     revision: int
-    learned_space: str | None
+    learned_embedding_id: str | None
     learned_seq: int
     rules: int
     edition: int
+
+    @property
+    def learning_is_current(self) -> bool:
+        """False between a change of embedder and the first learning after it."""
+        return self.learned_embedding_id == self.embedding_id
 
 
 _READ = select(*(state.c[name] for name in State._fields))
@@ -26,6 +31,11 @@ _ADVANCE = update(state).values(head=state.c.head + bindparam("count")).returnin
 def read_state(database: Database) -> State:
     with database.read() as connection:
         return State(*connection.execute(_READ).one())
+
+
+def lock_ledger(connection: Connection) -> None:
+    """Make other writers wait until this transaction ends."""
+    advance(connection, 0)
 
 
 def advance(connection: Connection, count: int) -> State:

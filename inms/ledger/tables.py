@@ -1,4 +1,7 @@
-"""The ledger's tables as they are now. Change them only together with a migration."""
+"""All of the ledger's tables. Change them only together with a migration.
+
+Where a column has a `key`, the code uses that, and the database keeps the name with which it was released.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -28,19 +31,19 @@ AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
 metadata = MetaData()
 _IS_STEP = text("parent_id IS NOT NULL")
 
-# One row. `head` is the last `seq` given out. `space` is renewed whenever the vectors' embedder changes;
+# One row. `head` is the last `seq` given out. `embedding_id` is renewed whenever the embedder changes.
 # `probe` is that embedder's vector for a fixed sentence.
 state = Table(
     "inms_state",
     metadata,
     Column("ledger_id", Text, primary_key=True),
     Column("head", BigInteger, nullable=False),
-    Column("space", Text),
+    Column("space", Text, key="embedding_id"),
     Column("embedder", Text),
     Column("probe", LargeBinary),
-    # Pairs up to `learned_seq` were learned from, in `learned_space`. `revision` rises with all that is learned.
+    # Pairs up to `learned_seq` were learned from, in `learned_embedding_id`. `revision` rises with all that is learned.
     Column("revision", BigInteger, nullable=False, server_default="0"),
-    Column("learned_space", Text),
+    Column("learned_space", Text, key="learned_embedding_id"),
     Column("learned_seq", BigInteger, nullable=False, server_default="0"),
     # `rules` rises with each change of the policy, a space or a grant, and `edition` with each purge.
     Column("rules", BigInteger, nullable=False, server_default="0"),
@@ -64,7 +67,7 @@ pairs = Table(
     Column("score", Double),
     Column("standing", Double, nullable=False, server_default="0"),
     Column("owner", Text),
-    Column("rigour", Integer, nullable=False),
+    Column("rigour", Integer, nullable=False, key="judge_strength"),
     Column("failures", Integer, nullable=False, server_default="0"),
     Column("retry_at", Double),
     Column("vector", LargeBinary),
@@ -246,6 +249,102 @@ audit = Table(
     Column("subject", Text, nullable=False),
     Column("detail", JSON, nullable=False),
     Index("inms_audit_by_subject", "subject"),
+)
+
+
+# A domain's whole history; its last row is in use. `version` is the revision that wrote the row.
+rankers = Table(
+    "inms_rankers",
+    metadata,
+    Column("domain", Text, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    Column("ranker", JSON, nullable=False),
+)
+
+producers = Table(
+    "inms_producers",
+    metadata,
+    Column("domain", Text, primary_key=True),
+    Column("author", Text, primary_key=True),
+    Column("evidence", JSON, nullable=False),
+)
+
+# `pair_id` is the memory, or the run's own pair. `shares` gives each pair's part of the credit or blame.
+feedback = Table(
+    "inms_feedback",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    Column("run_id", Text),
+    Column("pair_id", Text),
+    Column("shares", JSON, nullable=False),
+    Column("good", Boolean, nullable=False),
+    Column("learned", Boolean, nullable=False),
+    Index("inms_feedback_to_learn", "learned", "created_at"),
+    Index("inms_feedback_by_run", "run_id"),
+)
+
+
+def _log(name: str, *own: Column[Any] | Index) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("id", Text, primary_key=True),
+        Column("consumer", Text, nullable=False),
+        Column("domain", Text, nullable=False),
+        Column("tenant", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        *own,
+    )
+
+
+def _chunk_columns() -> list[Column[Any]]:
+    return [
+        Column("memory_id", Text, nullable=False),
+        Column("step", Integer, nullable=False),
+        Column("features", JSON, nullable=False),
+    ]
+
+
+# Where the consumer named no run, `trail` waits for the run that came the same way.
+guidance = _log(
+    "inms_guidance",
+    *_chunk_columns(),
+    Column("run_id", Text),
+    Column("trail", Text),
+    Index("inms_guidance_by_run", "run_id"),
+    Index("inms_guidance_by_trail", "trail"),
+    Index("inms_guidance_by_memory", "memory_id"),
+)
+
+branches = _log(
+    "inms_branches",
+    *_chunk_columns(),
+    Column("point", Text, nullable=False),
+    Column("task", Text, nullable=False),
+    Column("utility", Double, nullable=False),
+    Index("inms_branches_by_time", "domain", "created_at"),
+)
+
+# With no `score`, the judge's verdict on the run `pair_id` stands for it.
+outcomes = _log(
+    "inms_outcomes",
+    Column("run_id", Text, nullable=False),
+    Column("task", Text, nullable=False),
+    Column("score", Double),
+    Column("pair_id", Text),
+    Index("inms_outcomes_by_time", "domain", "created_at"),
+)
+
+# `revision` rises with each outcome and roll-out in the domain. `version` is new with each training.
+step_rankers = Table(
+    "inms_step_rankers",
+    metadata,
+    Column("domain", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
+    Column("version", Text),
+    Column("trained", JSON(none_as_null=True)),
 )
 
 

@@ -1,56 +1,86 @@
-"""Which memory supersedes which. A loser keeps its winner's id, so that it can come back, and go again."""
+"""Decides whether two answers conflict, which of them wins, and when a superseded one comes back."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
-from sqlalchemy import select
+from inms.access.policy import DomainPolicy
+from inms.text.comparison import answers_conflict, is_plain_value, is_same_question, values_conflict
+from inms.types import Pair, Record
 
-from inms.ledger.changes import Change
-from inms.ledger.tables import AnyRow, conflicts, pairs
-
-_ROWS = select(pairs.c.id, pairs.c.status, pairs.c.superseded_by, pairs.c.needs_review)
-
-
-def supersede(change: Change, losers: Collection[str], winner: str, *, by_review: bool = False) -> None:
-    """What a reviewer ruled against comes back only through review."""
-    change.move(losers, status="superseded", superseded_by=winner, needs_review=by_review)
-    change.note("superseded", losers, by=winner)
+# A domain's `on_conflict`, or "prevail" for a pair that a reviewer has approved over the others.
+Strategy: TypeAlias = Literal["flag", "newest", "review", "prevail"]
 
 
-def settle(change: Change) -> list[str]:
-    """Call when winners were withdrawn or restored. Returns the memories that are shared again.
+class Side(NamedTuple):
+    """One of the memories in a conflict."""
 
-    Erasing a winner does not say that it was wrong, so what it superseded stays out.
+    id: str
+    created_at: float
+    seq: int
+    unreviewed: bool
+
+    @property
+    def age_order(self) -> tuple[float, int]:
+        return self.created_at, self.seq
+
+
+class Resolution(NamedTuple):
+    """Either the new pair is held for review, or `winner` supersedes `losers`. By default, nothing happens."""
+
+    hold_for_review: bool = False
+    winner: str = ""
+    losers: Sequence[str] = ()
+
+
+class Succession(NamedTuple):
+    """A memory, and the one that superseded it, if any did."""
+
+    id: str
+    status: str
+    superseded_by: str | None
+    needs_review: bool
+
+
+def may_conflict(pair: Pair | Record, rules: DomainPolicy) -> bool:
+    """Unless the domain says that a question has one answer, only plain values such as "port 8080" can conflict."""
+    return rules.has_one_answer or (rules.one_answer is None and is_plain_value(pair.prompt, pair.answer))
+
+
+def contradicts(pair: Pair | Record, prompt: str, answer: str, cosine: float, rules: DomainPolicy) -> bool:
+    """Whether another memory, whose prompt has this cosine to the pair's, contradicts the pair."""
+    if not rules.has_one_answer:
+        return values_conflict(pair.prompt, pair.answer, answer)
+    same_question = is_same_question(pair.prompt, prompt, cosine, rules.same_question)
+    return same_question and answers_conflict(pair.prompt, pair.answer, answer)
+
+
+def resolve(strategy: Strategy, new: Side, others: Sequence[Side]) -> Resolution:
+    if strategy == "flag":
+        return Resolution()
+    # Work that user-facing agents cannot read must not push out work that they can.
+    is_hidden = new.unreviewed and not all(other.unreviewed for other in others)
+    if strategy == "review" or (strategy == "newest" and is_hidden):
+        return Resolution(hold_for_review=True)
+    winner = max(new, *others, key=lambda side: side.age_order) if strategy == "newest" else new
+    return Resolution(winner=winner.id, losers=[other.id for other in others] if winner is new else [new.id])
+
+
+def status_after_change(memory: Succession, known: Mapping[str, Succession]) -> str:
+    """The status that a memory should have, now that winners may have been retracted or restored.
+
+    Forgetting a winner does not say that it was wrong, so what it superseded stays out.
     """
-    rows = {
-        row.id: row
-        for which in (
-            pairs.c.status == "superseded",
-            pairs.c.id.in_(select(conflicts.c.older_id)),
-            pairs.c.id.in_(select(conflicts.c.newer_id)),
-        )
-        for row in change.rows(_ROWS.where(which))
-    }
-    winners = {row.superseded_by for row in rows.values() if row.superseded_by} - rows.keys()
-    rows |= {row.id: row for row in change.rows(_ROWS.where(change.among(pairs.c.id, winners)))}
-    back, gone = list[AnyRow](), list[str]()
-    for row in rows.values():
-        above = {winner.status for winner in _winners_over(row, rows)}
-        if above & {"accepted", "superseded"}:
-            gone += [row.id] if row.status in ("accepted", "review") else []
-        elif above and "forgotten" not in above and row.status == "superseded":
-            back.append(row)
-    shared = [row.id for row in back if not row.needs_review]
-    change.move(gone, status="superseded")
-    change.move(shared, status="accepted")
-    change.move([row.id for row in back if row.needs_review], status="review")
-    change.note("superseded", gone)
-    change.note("revived", [row.id for row in back])
-    return shared
+    winners = {winner.status for winner in _winners_over(memory, known)}
+    if winners & {"accepted", "superseded"}:
+        return "superseded" if memory.status in ("accepted", "review") else memory.status
+    if winners and "forgotten" not in winners and memory.status == "superseded":
+        return "review" if memory.needs_review else "accepted"
+    return memory.status
 
 
-def _winners_over(row: AnyRow, rows: dict[str, AnyRow]) -> Iterator[AnyRow]:
-    seen = {row.id}
-    while row.superseded_by in rows and row.superseded_by not in seen:
-        row = rows[row.superseded_by]
-        seen.add(row.id)
-        yield row
+def _winners_over(memory: Succession, known: Mapping[str, Succession]) -> Iterator[Succession]:
+    seen = {memory.id}
+    while (winner := known.get(memory.superseded_by or "")) and winner.id not in seen:
+        memory = winner
+        seen.add(memory.id)
+        yield memory

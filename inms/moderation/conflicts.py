@@ -1,138 +1,178 @@
-"""Clashes between answers. They are found under the ledger's lock, so two writers cannot miss each other."""
+"""Finds conflicts in the ledger, and applies what `conflict_rules` decides about them."""
 
-from __future__ import annotations
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from sqlalchemy import ColumnElement, and_, select, update
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, delete, or_, select, update
-
+from inms.access.policy import DomainPolicy, Policy
+from inms.access.scope import Scope
+from inms.access.store import AccessStore
+from inms.ingest.verdicts import ConflictCheck
 from inms.ledger.changes import Change
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprints_of
+from inms.ledger.fingerprints import fingerprint_range
+from inms.ledger.records import IN_CONFLICT
+from inms.ledger.state import read_state
 from inms.ledger.tables import AnyRow, conflicts, pairs, unpack
-from inms.moderation.supersession import supersede
-
-# Flagging every couple among many answers to one question would be quadratic, and tell no more.
-_MOST_RIVALS = 20
-_IN_PLAY = ("accepted", "review")
-_FIELDS = ("id", "seq", "status", "prompt", "answer", "created_at", "unreviewed", "vector")
-_PLACE = ("domain", "tenant", "space", "kind")
-_ROWS = select(*(pairs.c[name] for name in _FIELDS + _PLACE))
-
-older, newer = pairs.alias("older"), pairs.alias("newer")
-OPEN = (
-    select(conflicts)
-    .join(older, older.c.id == conflicts.c.older_id)
-    .join(newer, newer.c.id == conflicts.c.newer_id)
-    # Adding "" has SQLite start from the few conflicts, and not from every accepted pair.
-    .where(~conflicts.c.dismissed, (older.c.status + "").in_(_IN_PLAY), (newer.c.status + "").in_(_IN_PLAY))
+from inms.moderation.conflict_rules import (
+    Resolution,
+    Side,
+    Strategy,
+    Succession,
+    contradicts,
+    may_conflict,
+    resolve,
+    status_after_change,
 )
+from inms.protocols import Clock
+from inms.retrieval.search import Search
+from inms.types import NO_TENANT, Pair, Record, Vectors
+
+# Recording every conflict among many answers to one question would be quadratic, and tell no more.
+_MAX_COMPARED = 20
+_PLACE = ("domain", "tenant", "space", "kind")
+_ROWS = select(*(pairs.c[name] for name in (*Side._fields, "status", "prompt", "answer", "vector", *_PLACE)))
+_SUCCESSIONS = select(*(pairs.c[name] for name in Succession._fields))
 
 
-class Contest(NamedTuple):
-    """How to find one pair's rivals, and what then: "flag", "newest", "review", or "prevail" over them.
+class ConflictDetector:
+    def __init__(self, database: Database, search: Search, access: AccessStore, clock: Clock) -> None:
+        self._database = database
+        self._search = search
+        self._access = access
+        self._clock = clock
 
-    Rivals are sought among pairs with its very prompt, `near_ids`, and those accepted past `searched_to`.
-    """
+    def prepare(
+        self, pair: Pair | Record, vector: Vectors, policy: Policy, approved: bool = False
+    ) -> ConflictCheck | None:
+        """Do the slow part of the search, before the ledger is locked. None if the pair can have no conflict.
 
-    pair_id: str
-    outcome: str
-    is_rival: Callable[[str, str, float], bool]
+        The check that this returns finishes under the lock, so that two writers cannot miss each other.
+        """
+        rules = policy.domain(pair.domain)
+        if pair.kind != "pair" or not may_conflict(pair, rules):
+            return None
+        space = self._access.space(pair.space)
+        check = _Check(pair, rules, "flag", kept_since=space.kept_since(self._clock()) if space else None)
+        if not rules.has_one_answer:
+            return check
+        state = read_state(self._database)
+        scope = Scope((pair.domain,), pair.tenant or NO_TENANT, (pair.space,), unreviewed=True)
+        nearest = self._search.nearest(state, vector, scope, _MAX_COMPARED)
+        return replace(
+            check,
+            strategy="prevail" if approved and rules.on_conflict == "review" else rules.on_conflict or "flag",
+            near_ids=[other.id for other in nearest if other.similarity >= rules.same_question],
+            searched_to=state.head,
+        )
+
+
+@dataclass(frozen=True)
+class _Check:
+    """Compares a pair with those that have its exact prompt, with `near_ids`, and with any after `searched_to`."""
+
+    pair: Pair | Record
+    rules: DomainPolicy
+    strategy: Strategy
+    kept_since: float | None
     near_ids: Sequence[str] = ()
     searched_to: int | None = None
-    least_cosine: float = 1
-    kept_since: float | None = None
+
+    def __call__(self, change: Change) -> list[str]:
+        [row] = change.rows(_ROWS.where(pairs.c.id == self.pair.id))
+        others = (
+            [_side(other) for other in self._contradicting(change, row)] if row.status in IN_CONFLICT else []
+        )
+        if others:
+            _record(change, _side(row), others)
+            if row.status == "accepted":
+                self._apply(change, resolve(self.strategy, _side(row), others))
+        return [other.id for other in others]
+
+    def _apply(self, change: Change, resolution: Resolution) -> None:
+        if resolution.hold_for_review:
+            change.move([self.pair.id], status="review")
+            change.note("held for review", [self.pair.id])
+        elif resolution.losers:
+            supersede(change, resolution.losers, resolution.winner, by_review=self.strategy == "prevail")
+
+    def _contradicting(self, change: Change, own: AnyRow) -> list[AnyRow]:
+        vector = unpack([own.vector])[0]
+        conditions: list[ColumnElement[bool]] = [pairs.c.fingerprint.between(*fingerprint_range(own.prompt))]
+        if near_ids := [*self.near_ids, *self._accepted_meanwhile(change, own, vector)]:
+            conditions.append(change.among(pairs.c.id, near_ids))
+        # Adding "" or 0 keeps SQLite to the index on fingerprint or id.
+        earlier = _ROWS.where(*(pairs.c[name] + "" == getattr(own, name) for name in _PLACE))
+        earlier = earlier.where(pairs.c.status + "" == "accepted", pairs.c.seq + 0 < own.seq)
+        earlier = earlier.order_by((pairs.c.seq + 0).desc()).limit(_MAX_COMPARED)
+        found = {row.id: row for condition in conditions for row in change.rows(earlier.where(condition))}
+        return [
+            row
+            for row in found.values()
+            if (self.kept_since is None or row.created_at >= self.kept_since)
+            and contradicts(
+                self.pair, row.prompt, row.answer, float(unpack([row.vector])[0] @ vector), self.rules
+            )
+        ]
+
+    def _accepted_meanwhile(self, change: Change, own: AnyRow, vector: Vectors) -> list[str]:
+        if self.searched_to is None:
+            return []
+        place = [pairs.c[name] == getattr(own, name) for name in _PLACE]
+        since = (pairs.c.seq > self.searched_to, pairs.c.seq < own.seq, pairs.c.vector.is_not(None))
+        if not (rows := change.rows(select(pairs.c.id, pairs.c.vector).where(*place, *since))):
+            return []
+        close = unpack([row.vector for row in rows]) @ vector >= self.rules.same_question
+        return [row.id for row, is_close in zip(rows, close, strict=True) if is_close]
 
 
-def hold(change: Change, contest: Contest) -> list[str]:
-    """Settle the pair's clashes with those accepted before it. Returns its rivals."""
-    [own] = change.rows(_ROWS.where(pairs.c.id == contest.pair_id))
-    rivals = _rivals(change, contest, own) if own.status in _IN_PLAY else []
-    if not rivals:
-        return []
-    ids = [rival.id for rival in rivals]
-    rows = [
-        {"older_id": first.id, "newer_id": second.id, "created_at": change.at, "dismissed": False}
-        for first, second in (sorted((own, rival), key=_age) for rival in rivals)
-    ]
-    change.connection.execute(change.database.insert(conflicts).on_conflict_do_nothing(), rows)
-    change.connection.execute(update(pairs).where(pairs.c.id.in_([own.id, *ids])).values(clashed=True))
-    change.note("clashed", [own.id], rivals=ids)
-    if own.status == "accepted":
-        _rule(change, contest.outcome, own, rivals)
-    return ids
+def supersede(change: Change, losers: Collection[str], winner: str, *, by_review: bool = False) -> None:
+    """A loser keeps its winner's id, so that it can come back. One that a reviewer ruled against needs review first."""
+    change.move(losers, status="superseded", superseded_by=winner, needs_review=by_review)
+    change.note("superseded", losers, by=winner)
 
 
-def dismiss(change: Change, older_id: str, newer_id: str) -> None:
+def update_superseded(change: Change) -> list[str]:
+    """Call after winners were retracted or restored. Returns the memories that are shared again."""
+
+    def read(condition: ColumnElement[bool]) -> dict[str, Succession]:
+        return {row.id: Succession(*row) for row in change.rows(_SUCCESSIONS.where(condition))}
+
+    known = read(pairs.c.status == "superseded")
+    for side in (conflicts.c.older_id, conflicts.c.newer_id):
+        known |= read(pairs.c.id.in_(select(side)))
+    winners = {memory.superseded_by for memory in known.values() if memory.superseded_by}
+    known |= read(change.among(pairs.c.id, winners - known.keys()))
+    moves: dict[str, list[str]] = {"superseded": [], "accepted": [], "review": []}
+    for memory in known.values():
+        if (status := status_after_change(memory, known)) != memory.status:
+            moves[status].append(memory.id)
+    for status, ids in moves.items():
+        change.move(ids, status=status)
+        change.note("superseded" if status == "superseded" else "revived", ids)
+    return moves["accepted"]
+
+
+def dismiss_conflict(change: Change, older_id: str, newer_id: str) -> None:
     change.connection.execute(update(conflicts).where(is_between(older_id, newer_id)).values(dismissed=True))
     change.note("kept both", [older_id, newer_id])
-
-
-def clear(change: Change, pair_id: str) -> None:
-    """For a pair whose text has changed."""
-    either = or_(conflicts.c.older_id == pair_id, conflicts.c.newer_id == pair_id)
-    change.connection.execute(delete(conflicts).where(either))
 
 
 def is_between(older_id: str, newer_id: str) -> ColumnElement[bool]:
     return and_(conflicts.c.older_id == older_id, conflicts.c.newer_id == newer_id)
 
 
-def rivals_of(
-    database: Database, connection: Connection, ids: Collection[str], *, shared_only: bool = False
-) -> dict[str, tuple[str, ...]]:
-    """For each id, its rivals in open conflicts. `shared_only` leaves out those that wait for review."""
-    found: dict[str, tuple[str, ...]] = dict.fromkeys(ids, ())
-    for own, other in ((older, newer), (newer, older)) if ids else ():
-        query = OPEN.with_only_columns(own.c.id, other.c.id, other.c.status)
-        for id, rival, status in connection.execute(query.where(database.among(own.c.id, list(ids)))):
-            if status == "accepted" or not shared_only:
-                found[id] += (rival,)
-    return found
-
-
-def _rule(change: Change, outcome: str, own: AnyRow, rivals: Sequence[AnyRow]) -> None:
-    # Work that user-facing agents cannot read must not push out work that they can.
-    unseen = own.unreviewed and not all(rival.unreviewed for rival in rivals)
-    if outcome == "review" or (outcome == "newest" and unseen):
-        change.move([own.id], status="review")
-        change.note("held for review", [own.id])
-    elif outcome != "flag":
-        newest = max(own, *rivals, key=_age) if outcome == "newest" else own
-        supersede(
-            change,
-            [rival.id for rival in rivals] if newest is own else [own.id],
-            newest.id,
-            by_review=outcome == "prevail",
-        )
-
-
-def _rivals(change: Change, contest: Contest, own: AnyRow) -> list[AnyRow]:
-    vector = unpack([own.vector])[0]
-    place = [pairs.c[name] == getattr(own, name) for name in _PLACE]
-    near_ids = list(contest.near_ids)
-    if contest.searched_to is not None:
-        since = (pairs.c.seq > contest.searched_to, pairs.c.seq < own.seq, pairs.c.vector.is_not(None))
-        if meanwhile := change.rows(select(pairs.c.id, pairs.c.vector).where(*place, *since)):
-            close = unpack([row.vector for row in meanwhile]) @ vector >= contest.least_cosine
-            near_ids += [row.id for row, is_close in zip(meanwhile, close, strict=True) if is_close]
-    asking: list[ColumnElement[bool]] = [pairs.c.fingerprint.between(*fingerprints_of(own.prompt))]
-    asking += [change.among(pairs.c.id, near_ids)] if near_ids else []
-    found = {row.id: row for condition in asking for row in change.rows(_earlier(own).where(condition))}
-    return [
-        row
-        for row in found.values()
-        if (contest.kept_since is None or row.created_at >= contest.kept_since)
-        and contest.is_rival(row.prompt, row.answer, float(unpack([row.vector])[0] @ vector))
+def _record(change: Change, own: Side, others: Sequence[Side]) -> None:
+    ids = [other.id for other in others]
+    rows = [
+        {"older_id": first.id, "newer_id": second.id, "created_at": change.at, "dismissed": False}
+        for first, second in (sorted((own, other), key=lambda side: side.age_order) for other in others)
     ]
+    change.connection.execute(change.database.insert(conflicts).on_conflict_do_nothing(), rows)
+    change.connection.execute(update(pairs).where(pairs.c.id.in_([own.id, *ids])).values(clashed=True))
+    change.note("clashed", [own.id], rivals=ids)
 
 
-def _earlier(own: AnyRow) -> Select[*tuple[object, ...]]:
-    beside = [pairs.c[name] + "" == getattr(own, name) for name in _PLACE]
-    earlier = _ROWS.where(*beside, pairs.c.status + "" == "accepted", pairs.c.seq + 0 < own.seq)
-    return earlier.order_by((pairs.c.seq + 0).desc()).limit(_MOST_RIVALS)
-
-
-def _age(row: AnyRow) -> tuple[float, int]:
-    return row.created_at, row.seq
+def _side(row: AnyRow) -> Side:
+    return Side(*row[: len(Side._fields)])

@@ -3,37 +3,57 @@
 from sqlalchemy import ColumnElement, case, delete, exists, func, select, update
 
 from inms.errors import no_such_memory
-from inms.learning.store import feedback
-from inms.ledger.changes import Change
-from inms.ledger.tables import instructions, pairs, retracted, retractions, runs, state, uses
-from inms.trajectories import store as trajectory_store
-from inms.types import COMMON
+from inms.index.sync import Index
+from inms.ledger.changes import Change, Changes
+from inms.ledger.database import Database
+from inms.ledger.tables import feedback, instructions, pairs, retracted, retractions, runs, state, uses
+from inms.trajectories.store import erase_forgotten_guidance, forget_tenant_guidance
+from inms.types import NO_TENANT
 
 _KEPT = (pairs.c.status != "forgotten", pairs.c.kind != "step")
 # Until it is purged, a forgotten row has a seq.
 _UNPURGED = (pairs.c.status == "forgotten", pairs.c.seq.is_not(None))
 # No tenant can have a blank name, and a source that was a tenant's must never pass for common.
-_NAMELESS = case((pairs.c.tenant == COMMON, COMMON), else_=" ")
+_NAMELESS = case((pairs.c.tenant == NO_TENANT, NO_TENANT), else_=" ")
 
 
-def forget_memory(change: Change, pair_id: str) -> int:
-    if not change.rows(select(pairs.c.id).where(pairs.c.id == pair_id, pairs.c.kind != "step")):
-        raise no_such_memory(pair_id)
-    return _forget(change, pairs.c.id == pair_id)
+class Erasure:
+    def __init__(self, database: Database, changes: Changes, index: Index) -> None:
+        self._database = database
+        self._changes = changes
+        self._index = index
+
+    def forget_memory(self, id: str, by: str) -> int:
+        with self._changes.by(by) as change:
+            if not change.rows(select(pairs.c.id).where(pairs.c.id == id, pairs.c.kind != "step")):
+                raise no_such_memory(id)
+            return _forget(change, pairs.c.id == id)
+
+    def forget_tenant(self, tenant: str, by: str) -> int:
+        with self._changes.by(by) as change:
+            return _forget_tenant(change, tenant)
+
+    def purge(self, by: str) -> int:
+        with self._changes.by(by) as change:
+            erased = _erase(change)
+        # Deleted text stays in Chroma's files, so the index is discarded and built again.
+        self._index.rebuild()
+        self._database.compact()
+        return erased
 
 
-def forget_tenant(change: Change, tenant: str) -> int:
+def _forget_tenant(change: Change, tenant: str) -> int:
     its_runs = select(runs.c.id).where(runs.c.tenant == tenant)
     forgotten = _forget(change, pairs.c.tenant == tenant)
     change.connection.execute(delete(uses).where(uses.c.run_id.in_(its_runs)))
     change.connection.execute(delete(feedback).where(feedback.c.run_id.in_(its_runs)))
     change.connection.execute(delete(runs).where(runs.c.tenant == tenant))
-    trajectory_store.forget_tenant(change.connection, tenant)
+    forget_tenant_guidance(change.connection, tenant)
     change.note("tenant forgotten", ["tenant"], memories=forgotten)
     return forgotten
 
 
-def erase(change: Change) -> int:
+def _erase(change: Change) -> int:
     """Clear what forgotten memories left in other rows, and start an edition, which every index must match."""
     connection = change.connection
     count = connection.execute(select(func.count()).where(*_UNPURGED, pairs.c.kind != "step")).scalar_one()
@@ -42,7 +62,7 @@ def erase(change: Change) -> int:
         select(retracted.c.retraction_id).join(pairs, pairs.c.id == retracted.c.pair_id).where(*_UNPURGED)
     )
     connection.execute(update(retractions).where(retractions.c.id.in_(quoting)).values(reason=""))
-    trajectory_store.erase(connection)
+    erase_forgotten_guidance(connection)
     connection.execute(update(pairs).where(*_UNPURGED).values(seq=None, tenant=_NAMELESS))
     # What a reviewer's edit left of a pair's old text is a hash, which goes with the pair.
     edited = pairs.alias()

@@ -1,97 +1,113 @@
 """Drops memories that are expired, superseded or never useful, and folds near-duplicates."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
 
+from inms.access.store import AccessStore
 from inms.errors import InputError
-from inms.ledger.state import State, read_state
-from inms.moderation import pruning_store
-from inms.moderation.results import Pruning
-from inms.parts import Parts
-from inms.text import comparison as likeness
-from inms.types import Candidate
+from inms.ledger.changes import Changes
+from inms.ledger.database import Database
+from inms.ledger.records import RecordReader
+from inms.ledger.state import read_state
+from inms.moderation.pruning_store import expired_ids, never_useful_ids, superseded_ids
+from inms.protocols import Clock
+from inms.retrieval.search import Candidate, Search
+from inms.text.comparison import is_same_answer, is_same_question
+from inms.types import Pruning
 
 _SAME_PROMPT_COSINE = 0.9
 _NEIGHBOURS = 10
 _PAGE = 1_000
 
 
-def prune(parts: Parts, dry_run: bool, unused_days: float | None, by: str) -> Pruning:
-    if unused_days is not None and not (isinstance(unused_days, int | float) and unused_days > 0):
-        raise InputError(f"unused_days is {unused_days!r}. Pass a number above 0, or leave it out.")
-    database, now = parts.database, parts.clock()
-    dropped: set[str] = set()
+class Pruner:
+    def __init__(
+        self,
+        database: Database,
+        records: RecordReader,
+        changes: Changes,
+        access: AccessStore,
+        search: Search,
+        clock: Clock,
+    ) -> None:
+        self._database = database
+        self._records = records
+        self._changes = changes
+        self._access = access
+        self._search = search
+        self._clock = clock
 
-    def newly(ids: list[str]) -> tuple[str, ...]:
-        new = tuple(id for id in ids if id not in dropped)
-        dropped.update(new)
-        return new
-
-    expired = newly(
-        [id for space in parts.guard.store.spaces() for id in pruning_store.expired(database, space, now)]
-    )
-    superseded = newly(pruning_store.superseded(database))
-    unused_since = None if unused_days is None else now - unused_days * 86_400
-    never_useful = newly(pruning_store.never_useful(database, unused_since))
-    survivors = _folds(parts, dropped)
-    found = Pruning(
-        expired=expired, superseded=superseded, never_useful=never_useful, folded=tuple(survivors)
-    )
-    if not dry_run:
-        with parts.changing(by) as change:
-            # A retraction meanwhile may have revived some, or taken a survivor.
-            still = set(pruning_store.superseded(database))
-            statuses = parts.catalogue.values("status", survivors.values())
-            survivors = {id: kept for id, kept in survivors.items() if statuses[kept] == "accepted"}
-            found = replace(
-                found, superseded=tuple(filter(still.__contains__, superseded)), folded=tuple(survivors)
+    def prune(self, dry_run: bool, unused_days: float | None, by: str) -> Pruning:
+        if unused_days is not None and not (isinstance(unused_days, int | float) and unused_days > 0):
+            raise InputError(f"unused_days is {unused_days!r}. Pass a number above 0, or leave it out.")
+        database, now = self._database, self._clock()
+        # Each memory is dropped for the first cause that applies to it.
+        causes = {
+            id: "expired" for space in self._access.spaces() for id in expired_ids(database, space, now)
+        }
+        causes |= {id: "superseded" for id in superseded_ids(database) if id not in causes}
+        unused_since = None if unused_days is None else now - unused_days * 86_400
+        causes |= {id: "never_useful" for id in never_useful_ids(database, unused_since) if id not in causes}
+        survivors = self._near_duplicates(causes.keys())
+        if dry_run:
+            return Pruning(**_by_cause(causes), folded=tuple(survivors))
+        with self._changes.by(by) as change:
+            # A retraction meanwhile may have revived a superseded memory, or taken out a survivor.
+            still = set(superseded_ids(database))
+            dropped = _by_cause(
+                {id: cause for id, cause in causes.items() if cause != "superseded" or id in still}
             )
-            for cause in ("expired", "superseded", "never_useful"):
-                change.forget(getattr(found, cause), "pruned", cause=cause)
+            statuses = self._records.values("status", survivors.values())
+            survivors = {id: kept for id, kept in survivors.items() if statuses[kept] == "accepted"}
+            for cause, ids in dropped.items():
+                change.forget(ids, "pruned", cause=cause)
             for id, survivor in survivors.items():
                 change.forget([id], "pruned", cause="folded", into=survivor)
-    return found
+        return Pruning(**dropped, folded=tuple(survivors))
+
+    def _near_duplicates(self, dropped: Collection[str]) -> dict[str, str]:
+        """For each near-duplicate, the better pair that stays in its place."""
+        state, now = read_state(self._database), self._clock()
+        # These stay, since the agent that they were handed to could not read the survivor.
+        handed = {id for grant in self._access.grants() if grant.is_live(now) for id in grant.memory_ids}
+        expiring = {space.name for space in self._access.spaces() if space.retention_days}
+        survivors: dict[str, str] = {}
+        for pair in self._accepted(state.head):
+            if pair.id in dropped:
+                continue
+            for other in self._search.nearest(state, pair.vector, pair.scope, _NEIGHBOURS):
+                gone = other.id in dropped or other.id in survivors
+                if other.seq < pair.seq and not gone and _are_duplicates(pair, other):
+                    worse, better = sorted((pair, other), key=_newness if pair.space in expiring else _worth)
+                    if worse.id not in handed:
+                        survivors[worse.id] = better.id
+                    if pair.id in survivors:
+                        break
+        return survivors
+
+    def _accepted(self, head: int) -> Iterator[Candidate]:
+        seq = 0
+        while page := self._search.accepted_after(seq, head, _PAGE):
+            yield from page
+            seq = page[-1].seq
 
 
-def _folds(parts: Parts, dropped: set[str]) -> dict[str, str]:
-    """For each near-duplicate, the better pair that stays in its place."""
-    state, now = read_state(parts.database), parts.clock()
-    # Their receiver could not read the survivor.
-    handed = {id for grant in parts.guard.store.grants() if grant.is_live(now) for id in grant.memory_ids}
-    expiring = {space.name for space in parts.guard.store.spaces() if space.retention_days}
-    survivors: dict[str, str] = {}
-    for pair in _accepted(parts, state):
-        nearest = (
-            [] if pair.id in dropped else parts.search.nearest(state, pair.vector, pair.scope, _NEIGHBOURS)
-        )
-        for other in nearest:
-            gone = other.id in dropped or other.id in survivors
-            if other.seq < pair.seq and not gone and _are_twins(pair, other):
-                worse, better = sorted((pair, other), key=_youth if pair.space in expiring else _worth)
-                if worse.id not in handed:
-                    survivors[worse.id] = better.id
-                if pair.id in survivors:
-                    break
-    return survivors
+def _by_cause(causes: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    return {
+        cause: tuple(id for id in causes if causes[id] == cause)
+        for cause in ("expired", "superseded", "never_useful")
+    }
 
 
-def _accepted(parts: Parts, state: State) -> Iterator[Candidate]:
-    seq = 0
-    while page := parts.training.store.accepted_after(seq, state.head, _PAGE):
-        yield from page
-        seq = page[-1].seq
-
-
-def _are_twins(pair: Candidate, other: Candidate) -> bool:
-    """A twin that other readers see, or that bears another mark, is no duplicate."""
+def _are_duplicates(pair: Candidate, other: Candidate) -> bool:
+    """Pairs that different readers see, or that differ in confidence, are not duplicates."""
     return (
         (pair.tenant, pair.unreviewed, pair.confidence) == (other.tenant, other.unreviewed, other.confidence)
-        and likeness.is_same_question(pair.prompt, other.prompt, other.similarity, _SAME_PROMPT_COSINE)
-        and likeness.is_same_answer(pair.answer, other.answer)
+        and is_same_question(pair.prompt, other.prompt, other.similarity, _SAME_PROMPT_COSINE)
+        and is_same_answer(pair.answer, other.answer)
     )
 
 
-def _youth(pair: Candidate) -> tuple[float, ...]:
+def _newness(pair: Candidate) -> tuple[float, ...]:
     return pair.created_at, *_worth(pair)
 
 

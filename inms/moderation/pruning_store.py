@@ -5,16 +5,14 @@ from collections import Counter
 from sqlalchemy import ColumnElement, exists, select
 
 from inms.access.rights import SpaceRules
-from inms.learning.store import feedback
 from inms.ledger.database import Database
-from inms.ledger.tables import lineage, pairs, uses
-from inms.trajectories.store import guidance
+from inms.ledger.tables import feedback, guidance, lineage, pairs, uses
 
 # In whole shares of feedback: one thumb down can be a slip.
-_BLAME_TO_DROP = 2 - 1e-9
+_BAD_FEEDBACK_TO_DROP = 2 - 1e-9
 
 
-def expired(database: Database, space: SpaceRules, now: float) -> list[str]:
+def expired_ids(database: Database, space: SpaceRules, now: float) -> list[str]:
     held = (pairs.c.space == space.name, pairs.c.status != "forgotten")
     if space.ended_at is not None:
         return _ids(database, *held)
@@ -22,18 +20,18 @@ def expired(database: Database, space: SpaceRules, now: float) -> list[str]:
     return [] if since is None else _ids(database, *held, pairs.c.created_at < since)
 
 
-def superseded(database: Database) -> list[str]:
+def superseded_ids(database: Database) -> list[str]:
     return _ids(database, pairs.c.status == "superseded")
 
 
-def never_useful(database: Database, unused_since: float | None) -> list[str]:
+def never_useful_ids(database: Database, unused_since: float | None) -> list[str]:
     """Never praised, and either blamed, or older than `unused_since` with no recorded use."""
     praised, blame = set[str](), Counter[str]()
     with database.read() as connection:
         for shares, good in connection.execute(select(feedback.c.shares, feedback.c.good)):
             (praised if good else blame).update(shares)
     accepted = pairs.c.status + "" == "accepted"
-    blamed = [id for id, total in blame.items() if total >= _BLAME_TO_DROP]
+    blamed = [id for id, total in blame.items() if total >= _BAD_FEEDBACK_TO_DROP]
     found = _ids(database, accepted, database.among(pairs.c.id, blamed))
     if unused_since is not None:
         used = exists().where(uses.c.memory_id == pairs.c.id) | exists().where(

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -12,9 +12,8 @@ from sqlalchemy import ColumnElement, Connection, and_, insert, or_, select, upd
 from inms.errors import InputError
 from inms.ledger.changes import Change
 from inms.ledger.database import Database
-from inms.ledger.tables import pairs, retracted, retractions
-from inms.moderation.results import Retraction
-from inms.types import as_datetime, as_datetime_or_none
+from inms.ledger.tables import lineage, pairs, retracted, retractions, uses
+from inms.types import Retraction, as_datetime, as_datetime_or_none
 
 _STANDING = (
     select(retracted.c.pair_id, retracted.c.status)
@@ -109,3 +108,17 @@ def _condition(database: Database, name: str, value: Any) -> ColumnElement[bool]
         case "until":
             return pairs.c.created_at < datetime.fromisoformat(value).timestamp()
     return and_(pairs.c[name] == value)
+
+
+def descendants(database: Database, connection: Connection, ids: Collection[str]) -> dict[str, str]:
+    """The status of every memory that descends from these, at whatever remove."""
+    children = select(lineage.c.pair_id).where(database.among(lineage.c.source_id, list(ids)))
+    tree = children.cte(recursive=True)
+    tree = tree.union(select(lineage.c.pair_id).join(tree, lineage.c.source_id == tree.c.pair_id))
+    query = select(pairs.c.id, pairs.c.status).where(pairs.c.id.in_(select(tree.c.pair_id)))
+    return dict(connection.execute(query.order_by(pairs.c.created_at, pairs.c.id)).all())
+
+
+def runs_using(database: Database, connection: Connection, ids: Collection[str]) -> tuple[str, ...]:
+    query = select(uses.c.run_id).where(database.among(uses.c.memory_id, list(ids))).distinct()
+    return tuple(sorted(connection.scalars(query)))

@@ -2,41 +2,77 @@
 
 from dataclasses import replace
 
-from inms.access.rights import OPERATOR
+from inms.access.control import AccessControl
 from inms.errors import AccessError, InputError
-from inms.ingest import junk as form
+from inms.ingest.admission import rejection_reason
+from inms.ingest.screening import Screening
 from inms.ingest.secrets import without_secrets
-from inms.ledger.changes import Change
+from inms.ingest.verdicts import ConflictCheck
+from inms.keywords import public_api
+from inms.ledger.changes import Change, Changes
+from inms.ledger.records import RecordReader
 from inms.limits import checked_limit, checked_name, checked_note, checked_text
-from inms.moderation import conflicts as conflict_store
 from inms.moderation import review_store
-from inms.moderation import supersession as succession
-from inms.moderation.conflicts import Contest
-from inms.moderation.results import Conflict
-from inms.moderation.review_store import Remit
-from inms.parts import Parts
-from inms.types import COMMON, Record, Vectors, as_datetime
+from inms.moderation.conflicts import ConflictDetector, dismiss_conflict, supersede
+from inms.moderation.review_store import ReviewQueue, ReviewScope
+from inms.retrieval.pool_embedder import PoolEmbedder
+from inms.types import NO_TENANT, OPERATOR, Conflict, Record, Vectors
 
 
+@public_api
 class Review:
-    """`by` names the person, for the record. An agent reviews under its own name."""
+    """What waits for a reviewer. Get it from `pool.review` or `agent.review()`.
 
-    def __init__(self, parts: Parts, remit: Remit | None = None) -> None:
-        self._parts = parts
-        self._remit = remit
+    An agent reviews under its own name, whatever `by` says. It gets `AccessError` for its own work, and for a
+    memory outside the spaces that it may review.
+    """
+
+    def __init__(
+        self,
+        queue: ReviewQueue,
+        records: RecordReader,
+        changes: Changes,
+        access: AccessControl,
+        screening: Screening,
+        embedder: PoolEmbedder,
+        detector: ConflictDetector,
+        scope: ReviewScope | None,
+    ) -> None:
+        self._queue = queue
+        self._records = records
+        self._changes = changes
+        self._access = access
+        self._screening = screening
+        self._embedder = embedder
+        self._detector = detector
+        self._review_scope = scope
 
     def queue(self, limit: int = 100) -> list[Record]:
-        """Memories held for review, and background agents' unreviewed work. Oldest first."""
-        spaces = [space.name for space in self._parts.guard.store.spaces()]
-        return review_store.waiting(self._parts.catalogue, spaces, self._remit, checked_limit(limit))
+        """List the memories that wait for review.
+
+        Args:
+            limit: The most to return.
+
+        Returns:
+            Memories held for review, and background agents' unreviewed work. Oldest first.
+        """
+        return self._queue.memories(self._review_scope, checked_limit(limit))
 
     def approve(self, id: str, *, by: str = OPERATOR) -> None:
-        """Share the memory. Where its domain settles conflicts by review, it supersedes its rivals."""
+        """Share a memory. If its domain resolves conflicts by review, it supersedes those that contradict it.
+
+        Args:
+            id: The id of a memory in the queue.
+            by: Who is acting, for the audit trail.
+
+        Raises:
+            InputError: The memory does not wait for review, or was changed meanwhile.
+        """
         record = self._waiting(id)
-        contest = self._contest(record, self._parts.catalogue.vectors([id]).get(id))
-        with self._parts.changing(self._name(by)) as change:
+        check = self._conflict_check(record, self._records.vectors([id]).get(id))
+        with self._changes.by(self._name(by)) as change:
             review_store.check_unchanged(change, record)
-            _admit(change, id, contest)
+            _admit(change, id, check)
 
     def edit(
         self,
@@ -47,43 +83,81 @@ class Review:
         evidence: str | None = None,
         by: str = OPERATOR,
     ) -> None:
-        """Approve the pair with another prompt, answer or evidence ("" for none). The old text is not kept."""
-        parts, record = self._parts, self._waiting(id)
+        """Correct a pair and approve it. The old text is not kept.
+
+        Args:
+            id: The id of a pair in the queue.
+            prompt: Its new prompt.
+            answer: Its new answer.
+            evidence: Its new evidence, or "" for none.
+            by: Who is acting, for the audit trail.
+
+        Raises:
+            InputError: The pair does not wait for review, no new text was given, or the new text holds a secret,
+                fails the form checks or duplicates another memory.
+        """
+        record = self._waiting(id)
         if record.kind != "pair" or prompt is answer is evidence is None:
             raise InputError(
                 f"Pass a new prompt, answer or evidence for {id}. A trajectory can only be approved or rejected."
             )
-        grounds = record.evidence or "" if evidence is None else checked_note(evidence, "evidence")
+        evidence = record.evidence or "" if evidence is None else checked_note(evidence, "evidence")
         edited = replace(
             record,
             prompt=self._screened(record.prompt if prompt is None else prompt, "prompt", record),
             answer=self._screened(record.answer if answer is None else answer, "answer", record),
-            evidence=self._screened(grounds, "evidence", record).strip() or None,
+            evidence=self._screened(evidence, "evidence", record).strip() or None,
         )
-        if fault := form.fault(edited.prompt, edited.answer):
-            raise InputError(f"The edit was not taken. {fault}")
-        vector_space = parts.vector_space.claim()
-        vector = parts.vector_space.embedder.embed([edited.prompt])[0]
-        contest = self._contest(edited, vector)
-        with parts.changing(self._name(by)) as change:
+        if reason := rejection_reason(edited):
+            raise InputError(f"The edit was not taken. {reason}")
+        embedding_id = self._embedder.claim()
+        vector = self._embedder.embed([edited.prompt])[0]
+        check = self._conflict_check(edited, vector)
+        with self._changes.by(self._name(by)) as change:
             review_store.check_unchanged(change, record)
-            review_store.rewrite(change, edited, vector, vector_space)
-            _admit(change, id, contest)
+            review_store.rewrite(change, edited, vector, embedding_id)
+            _admit(change, id, check)
 
     def reject(self, id: str, *, reason: str = "", by: str = OPERATOR) -> None:
-        record, told = self._waiting(id), without_secrets(checked_note(reason, "reason"))
-        with self._parts.changing(self._name(by)) as change:
+        """Keep a memory out of the pool. The same pair is rejected if it is offered again.
+
+        Args:
+            id: The id of a memory in the queue.
+            reason: Why, to be stored with the memory.
+            by: Who is acting, for the audit trail.
+
+        Raises:
+            InputError: The memory does not wait for review, or was changed meanwhile.
+        """
+        record, reason = self._waiting(id), without_secrets(checked_note(reason, "reason"))
+        with self._changes.by(self._name(by)) as change:
             review_store.check_unchanged(change, record)
-            review_store.reject(change, id, told)
+            review_store.reject(change, id, reason)
 
     def conflicts(self, limit: int = 100) -> list[Conflict]:
-        """The open conflicts, oldest first."""
-        return self._conflicts(checked_limit(limit))
+        """List the open conflicts.
+
+        Args:
+            limit: The most to return.
+
+        Returns:
+            The conflicts, oldest first.
+        """
+        return self._queue.conflicts(self._review_scope, checked_limit(limit))
 
     def resolve(self, id: str, *, keep: str, by: str = OPERATOR) -> None:
-        """Settle a conflict. `keep` is the id of the right answer, or "both"."""
+        """Settle a conflict.
+
+        Args:
+            id: The conflict's id.
+            keep: The id of the memory that is right, or "both".
+            by: Who is acting, for the audit trail.
+
+        Raises:
+            InputError: The conflict is not open, or `keep` is not one of its sides.
+        """
         sides = checked_name(id, "conflict's id").split("-")
-        found = self._conflicts(1, sides) if len(sides) == 2 else []
+        found = self._queue.conflicts(self._review_scope, 1, sides) if len(sides) == 2 else []
         if not found:
             raise InputError(
                 f"There is no open conflict {id!r}. Pass the id of one from `inms conflicts list` or conflicts()."
@@ -91,35 +165,21 @@ class Review:
         if keep not in ("both", *sides):
             raise InputError(f'keep is {keep!r}. Pass "both", or one of {sides[0]} and {sides[1]}.')
         records = (found[0].older, found[0].newer)
-        kept = [record for record in records if keep in ("both", record.id)]
-        for record in kept:
-            self._check_not_own(record)
-        with self._parts.changing(self._name(by)) as change:
+        for record in records:
+            if keep in ("both", record.id):
+                self._check_not_own(record)
+        with self._changes.by(self._name(by)) as change:
             for record in records:
                 review_store.check_unchanged(change, record)
                 _settle_side(change, record, keep)
             if keep == "both":
-                conflict_store.dismiss(change, *sides)
-
-    def _conflicts(self, limit: int, between: list[str] | None = None) -> list[Conflict]:
-        rows = review_store.open_conflicts(self._parts.database, self._remit, limit, between or ())
-        records = self._parts.catalogue.by_ids({id for row in rows for id in (row.older_id, row.newer_id)})
-        return [
-            Conflict(
-                id=f"{row.older_id}-{row.newer_id}",
-                older=records[row.older_id],
-                newer=records[row.newer_id],
-                created_at=as_datetime(row.created_at),
-            )
-            for row in rows
-            if row.older_id in records and row.newer_id in records
-        ]
+                dismiss_conflict(change, *sides)
 
     def _waiting(self, id: str) -> Record:
-        record = self._parts.catalogue.record(checked_name(id, "id"))
-        if self._remit and not (record and self._remit.covers(record)):
+        record = self._records.record(checked_name(id, "id"))
+        if self._review_scope and not (record and self._review_scope.covers(record)):
             raise AccessError(
-                f"The agent {self._remit.agent!r} has no memory {id!r} to review. It reviews the spaces that it "
+                f"The agent {self._review_scope.agent!r} has no memory {id!r} to review. It reviews the spaces that it "
                 "owns and, if the policy makes it a reviewer, those that it reads, for the tenant that it names."
             )
         if record is None or not _waits(record):
@@ -129,33 +189,31 @@ class Review:
         return record
 
     def _check_not_own(self, record: Record) -> None:
-        if self._remit and record.author == self._remit.agent:
+        if self._review_scope and record.author == self._review_scope.agent:
             raise AccessError(f"The agent {record.author!r} wrote {record.id}. Another must review it.")
 
     def _screened(self, text: str, what: str, record: Record) -> str:
-        policy = self._parts.guard.rules().policy
-        return self._parts.screening.text(
-            checked_text(text, what), what, policy, record.space, record.tenant or COMMON
+        policy = self._access.rules().policy
+        return self._screening.text(
+            checked_text(text, what), what, policy, record.space, record.tenant or NO_TENANT
         )
 
-    def _contest(self, record: Record, vector: Vectors | None) -> Contest | None:
-        if record.kind != "pair" or vector is None:
-            return None
-        contest = self._parts.arbiter.contest(record, vector, self._parts.guard.rules().policy)
-        return contest._replace(outcome="prevail") if contest and contest.outcome == "review" else contest
+    def _conflict_check(self, record: Record, vector: Vectors | None) -> ConflictCheck | None:
+        policy = self._access.rules().policy
+        return None if vector is None else self._detector.prepare(record, vector, policy, approved=True)
 
     def _name(self, by: str) -> str:
-        return self._remit.agent if self._remit else by
+        return self._review_scope.agent if self._review_scope else by
 
 
 def _waits(record: Record) -> bool:
     return record.status == "review" or (record.status == "accepted" and record.unreviewed)
 
 
-def _admit(change: Change, id: str, contest: Contest | None) -> None:
+def _admit(change: Change, id: str, check_conflicts: ConflictCheck | None) -> None:
     review_store.approve(change, id)
-    if contest:
-        conflict_store.hold(change, contest)
+    if check_conflicts:
+        check_conflicts(change)
 
 
 def _settle_side(change: Change, record: Record, keep: str) -> None:
@@ -165,4 +223,4 @@ def _settle_side(change: Change, record: Record, keep: str) -> None:
     elif record.status == "review":
         review_store.reject(change, record.id, f"It contradicts {keep}.")
     else:
-        succession.supersede(change, [record.id], keep, by_review=True)
+        supersede(change, [record.id], keep, by_review=True)

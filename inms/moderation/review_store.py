@@ -4,22 +4,22 @@ import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, select
+from sqlalchemy import ColumnElement, FromClause, and_, delete, func, or_, select
 
+from inms.access.store import AccessStore
 from inms.errors import EmbedderMismatchError, InputError
 from inms.ledger.changes import Change
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint, retired
-from inms.ledger.records import KINDS, RECORDS, Catalogue
-from inms.ledger.tables import AnyRow, conflicts, pack, pairs, staged_vectors, state
-from inms.moderation import conflicts as conflict_store
-from inms.moderation import supersession as succession
-from inms.types import COMMON, Record, Vectors
+from inms.ledger.fingerprints import fingerprint, retired_fingerprint
+from inms.ledger.records import OPEN_CONFLICTS, RECORDS, RecordReader, older
+from inms.ledger.tables import conflicts, pack, pairs, staged_vectors, state
+from inms.moderation.conflicts import is_between, update_superseded
+from inms.types import KINDS, NO_TENANT, Conflict, Record, Vectors, as_datetime
 
 _CLEARED = {"unreviewed": False, "needs_review": False, "superseded_by": None}
 
 
-class Remit(NamedTuple):
+class ReviewScope(NamedTuple):
     """What an agent may review: others' work in these spaces, if it is common or its tenant's."""
 
     agent: str
@@ -27,35 +27,56 @@ class Remit(NamedTuple):
     spaces: Sequence[str]
 
     def covers(self, record: Record) -> bool:
-        return record.space in self.spaces and (record.tenant or COMMON) in (COMMON, self.tenant)
+        return record.space in self.spaces and (record.tenant or NO_TENANT) in (NO_TENANT, self.tenant)
 
     def conditions(self, table: FromClause) -> list[ColumnElement[bool]]:
-        return [table.c.space.in_(self.spaces), table.c.tenant.in_({COMMON, self.tenant})]
+        return [table.c.space.in_(self.spaces), table.c.tenant.in_({NO_TENANT, self.tenant})]
 
 
-def queues(spaces: Sequence[str]) -> list[list[ColumnElement[bool]]]:
-    """The conditions for what is held, and for background work. Naming every space lets its index find that."""
-    held = [pairs.c.status == "review"]
-    background = [pairs.c.space.in_(spaces), pairs.c.status == "accepted", pairs.c.unreviewed == True]  # noqa: E712
-    return [held, background]
+class ReviewQueue:
+    def __init__(self, database: Database, records: RecordReader, access: AccessStore) -> None:
+        self._database = database
+        self._records = records
+        self._access = access
 
+    def memories(self, scope: ReviewScope | None, limit: int) -> list[Record]:
+        """Oldest first."""
+        within = [*scope.conditions(pairs), pairs.c.author != scope.agent] if scope else []
+        first = RECORDS.where(pairs.c.kind.in_(KINDS), *within).order_by(pairs.c.created_at + 0).limit(limit)
+        found = [
+            record for waiting in self._waiting() for record in self._records.selected(first.where(waiting))
+        ]
+        return sorted(found, key=lambda record: record.created_at)[:limit]
 
-def waiting(catalogue: Catalogue, spaces: Sequence[str], remit: Remit | None, limit: int) -> list[Record]:
-    """Oldest first."""
-    within = [*remit.conditions(pairs), pairs.c.author != remit.agent] if remit else []
-    first = RECORDS.where(pairs.c.kind.in_(KINDS), *within).order_by(pairs.c.created_at + 0).limit(limit)
-    found = [record for which in queues(spaces) for record in catalogue.selected(first.where(*which))]
-    return sorted(found, key=lambda record: record.created_at)[:limit]
+    def conflicts(self, scope: ReviewScope | None, limit: int, between: Sequence[str] = ()) -> list[Conflict]:
+        within = [*(scope.conditions(older) if scope else ()), *([is_between(*between)] if between else ())]
+        rows = self._database.rows(
+            OPEN_CONFLICTS.where(*within).order_by(conflicts.c.created_at).limit(limit)
+        )
+        records = self._records.by_ids({id for row in rows for id in (row.older_id, row.newer_id)})
+        return [
+            Conflict(
+                id=f"{row.older_id}-{row.newer_id}",
+                older=records[row.older_id],
+                newer=records[row.newer_id],
+                created_at=as_datetime(row.created_at),
+            )
+            for row in rows
+            if row.older_id in records and row.newer_id in records
+        ]
 
+    def count_memories(self) -> int:
+        count = select(func.count()).where(pairs.c.kind.in_(KINDS))
+        return sum(self._database.value(count.where(waiting)) for waiting in self._waiting())
 
-def open_conflicts(
-    database: Database, remit: Remit | None, limit: int, between: Sequence[str] = ()
-) -> Sequence[AnyRow]:
-    within = remit.conditions(conflict_store.older) if remit else []
-    within += [conflict_store.is_between(*between)] if between else []
-    with database.read() as connection:
-        query = conflict_store.OPEN.where(*within).order_by(conflicts.c.created_at).limit(limit)
-        return connection.execute(query).all()
+    def count_conflicts(self) -> int:
+        return int(self._database.value(select(func.count()).select_from(OPEN_CONFLICTS.subquery())))
+
+    def _waiting(self) -> list[ColumnElement[bool]]:
+        """Held memories, and unreviewed background work. Naming every space lets the query use that index."""
+        spaces = [space.name for space in self._access.spaces()]
+        background = and_(pairs.c.space.in_(spaces), pairs.c.status == "accepted", pairs.c.unreviewed == True)  # noqa: E712
+        return [pairs.c.status == "review", background]
 
 
 def check_unchanged(change: Change, record: Record) -> None:
@@ -76,27 +97,31 @@ def reject(change: Change, pair_id: str, reason: str) -> None:
     told = f"{change.actor} rejected it in review. {reason}".strip()
     change.move([pair_id], status="rejected", reviewer=change.actor, reason=told, vector=None)
     change.note("rejected", [pair_id])
-    succession.settle(change)
+    update_superseded(change)
 
 
-def rewrite(change: Change, edited: Record, vector: Vectors, vector_space: str) -> None:
-    if change.connection.scalar(select(state.c.space)) != vector_space:
+def rewrite(change: Change, edited: Record, vector: Vectors, embedding_id: str) -> None:
+    if change.connection.scalar(select(state.c.embedding_id)) != embedding_id:
         raise EmbedderMismatchError("The pool was re-embedded meanwhile. Reopen it with its new embedder.")
     new = fingerprint(edited.prompt, edited.answer)
     place = {
         "fingerprint": new,
-        "tenant": edited.tenant or COMMON,
+        "tenant": edited.tenant or NO_TENANT,
         "domain": edited.domain,
         "space": edited.space,
     }
     same = select(pairs.c.id, pairs.c.status).where(
         *(pairs.c[name] == value for name, value in place.items())
     )
-    for twin in change.rows(same.where(pairs.c.id != edited.id)):
-        if twin.status in ("accepted", "review", "pending"):
-            raise InputError(f"So edited, it would be the same as the memory {twin.id}. Reject it instead.")
+    for duplicate in change.rows(same.where(pairs.c.id != edited.id)):
+        if duplicate.status in ("accepted", "review", "pending"):
+            raise InputError(
+                f"So edited, it would be the same as the memory {duplicate.id}. Reject it instead."
+            )
         change.connection.execute(
-            pairs.update().where(pairs.c.id == twin.id).values(fingerprint=retired(new, twin.id))
+            pairs.update()
+            .where(pairs.c.id == duplicate.id)
+            .values(fingerprint=retired_fingerprint(new, duplicate.id))
         )
     [was] = change.rows(select(pairs.c.fingerprint).where(pairs.c.id == edited.id))
     texts = {name: getattr(edited, name) for name in ("prompt", "answer", "evidence")}
@@ -106,9 +131,10 @@ def rewrite(change: Change, edited: Record, vector: Vectors, vector_space: str) 
     if was.fingerprint != new:
         # An empty row keeps the old text's hash, so that the same file or agent does not bring the mistake back.
         marker = {"id": uuid.uuid4().hex, "fingerprint": was.fingerprint, "superseded_by": edited.id}
-        empty = {"status": "forgotten", "prompt": "", "answer": "", "sources": [], "rigour": 0}
+        empty = {"status": "forgotten", "prompt": "", "answer": "", "sources": [], "judge_strength": 0}
         when = {"author": change.actor, "created_at": change.at}
         change.connection.execute(pairs.insert(), place | marker | empty | when)
     change.connection.execute(staged_vectors.delete().where(staged_vectors.c.pair_id == edited.id))
-    conflict_store.clear(change, edited.id)
+    in_conflict = or_(conflicts.c.older_id == edited.id, conflicts.c.newer_id == edited.id)
+    change.connection.execute(delete(conflicts).where(in_conflict))
     change.note("edited", [edited.id])

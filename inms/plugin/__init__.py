@@ -1,17 +1,17 @@
-"""All that the two plugins use of the core. It is quick to import, and is not a promise to users."""
+"""What the two plugins use of the core, beyond its public API. It is quick to import, and is not a promise to users."""
 
 from inms.options import RunOptions
-from inms.plugin import reasons
+from inms.plugin import follow_ups, reasons
+from inms.plugin.client import PoolOrPath, open_pools
 from inms.plugin.endings import ran_out_of_tokens
 from inms.plugin.guided_runs import GuidedRun
-from inms.plugin.link import UNKNOWN_TENANT, Link, PoolOrPath
+from inms.plugin.link import UNKNOWN_TENANT, Link
 from inms.plugin.runs import Run
-from inms.retrieval.injection import Injection, as_document, without_injection
+from inms.retrieval.injection import Injection, as_document, fit, without_injection
 from inms.runtime.failures import report, warn_once
 from inms.runtime.model_calls import inside_judge
-from inms.runtime.process import open_pools
 from inms.settings import RunSettings
-from inms.text.replies import without_opening_thoughts
+from inms.text.replies import without_opening_thoughts, without_thinking
 from inms.trajectories.steps import ToolCall
 
 __all__ = [
@@ -25,6 +25,8 @@ __all__ = [
     "RunSettings",
     "ToolCall",
     "as_document",
+    "fit",
+    "follow_ups",
     "inside_judge",
     "open_pools",
     "ran_out_of_tokens",
@@ -33,4 +35,5 @@ __all__ = [
     "warn_once",
     "without_injection",
     "without_opening_thoughts",
+    "without_thinking",
 ]

@@ -10,23 +10,23 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from inms.errors import InmsError, describe
+from inms.plugin.client import PoolClient
 from inms.runtime import failures, monitoring
+from inms.runtime.executor import uncancellable
 from inms.settings import RunSettings
 from inms.types import Verdict
 
 if TYPE_CHECKING:
-    from inms.plugin.link import Link
     from inms.pool import SharedMemory
 
 logger = logging.getLogger("inms")
 
 
 class Capture:
-    def __init__(self, link: Link, name: str) -> None:
+    def __init__(self, client: PoolClient, name: str) -> None:
         """`name` is for the log."""
-        self.verdict: Future[Verdict] = Future()
-        self.verdict.set_running_or_notify_cancel()
-        self._link = link
+        self.verdict: Future[Verdict] = uncancellable()
+        self._client = client
         self._name = name
         self._ending = threading.Lock()
 
@@ -57,10 +57,10 @@ class Capture:
                 lost(error)
 
         if not wait:
-            self._link.begin("capture", capture).add_done_callback(report_unawaited)
+            self._client.begin("capture", capture).add_done_callback(report_unawaited)
             return
         try:
-            if failure := self._link.guarded("capture", settings, capture):
+            if failure := self._client.guarded("capture", settings, capture):
                 lost(failure)
         except InmsError as error:
             lost(error)

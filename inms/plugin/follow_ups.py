@@ -28,7 +28,7 @@ _POINTS_BACK = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|\w+")
-_FEWEST_WORDS = 4
+_MIN_WORDS = 4
 # In a long question, a pronoun as a rule points within the question.
 _OPENING_WORDS = 14
 # A name within a sentence, or a number of two digits or more.
@@ -37,16 +37,16 @@ _TURNS_LOOKED_AT = 20
 _CHARS_LOOKED_AT = 4_000
 
 
-def leans_on_earlier_turns(question: str) -> bool:
+def is_follow_up(question: str) -> bool:
     """For a question that is asked in a conversation already under way."""
     words = list(_WORD.finditer(question[:_CHARS_LOOKED_AT]))
-    if len(words) < _FEWEST_WORDS:
+    if len(words) < _MIN_WORDS:
         return True
     opening = question if len(words) <= 2 * _OPENING_WORDS else question[: words[_OPENING_WORDS].end()]
     return bool(_POINTS_BACK.search(opening[:_CHARS_LOOKED_AT]))
 
 
-def borrows_from_earlier_turns(question: str, answer: str, earlier: Sequence[str]) -> bool:
+def uses_earlier_details(question: str, answer: str, earlier: Sequence[str]) -> bool:
     """Whether the answer uses a name or number that the user gave earlier, and not in this question."""
     given = {
         particular.casefold()
@@ -58,10 +58,10 @@ def borrows_from_earlier_turns(question: str, answer: str, earlier: Sequence[str
 
 def search_text(question: str, earlier: Sequence[str]) -> str:
     """What to recall by: the question, and for a follow-up the latest question that set the topic."""
-    if not earlier or not leans_on_earlier_turns(question):
+    if not earlier or not is_follow_up(question):
         return question
     recent = earlier[-_TURNS_LOOKED_AT:]
-    topic = next((turn for turn in reversed(recent) if not leans_on_earlier_turns(turn)), recent[0])
+    topic = next((turn for turn in reversed(recent) if not is_follow_up(turn)), recent[0])
     return f"{topic}\n{question}"
 
 

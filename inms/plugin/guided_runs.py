@@ -7,11 +7,14 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from inms.agent import submit_trajectory
 from inms.errors import InmsError, InputError
+from inms.ingest.junk import junk_reason
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import reasons
 from inms.plugin.capture import Capture
 from inms.plugin.runs import Run, is_sampled
+from inms.runtime.executor import uncancellable
 from inms.trajectories import planner
 from inms.trajectories.guidance import Guidance, fitted
 from inms.trajectories.steps import Step, ToolCall, from_turns, without_tools
@@ -28,7 +31,7 @@ class GuidedRun:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._capture = Capture(run._link, f"trajectory of run {run.id} of {run.settings.agent}")
+        self._capture = Capture(run.client, f"trajectory of run {run.id} of {run.settings.agent}")
         self._held: Guidance | None = None
         self._tools: frozenset[str] = frozenset()
         self._last: tuple[object, str] = (None, "")
@@ -47,7 +50,7 @@ class GuidedRun:
         if self._last[0] != (asked := (len(turns), names)):
             if names != self._tools:
                 self._held, self._tools = None, names
-            found = run._link.guarded("recall", run.settings, lambda pool: self._consult(pool, turns))
+            found = run.client.guarded("recall", run.settings, lambda pool: self._consult(pool, turns))
             self._held, block = (None, "") if isinstance(found, InmsError) else found
             if block and self._held and not (self.guidance and self.guidance[-1] is self._held):
                 self.guidance.append(self._held)
@@ -67,7 +70,7 @@ class GuidedRun:
         run = self._run
         if not run.settings.trajectories:
             return
-        if reason := run._reason_to_skip(answer) or (None if any(turns) else reasons.NO_TOOL_CALLS):
+        if reason := run.reason_to_skip(answer) or (None if any(turns) else reasons.NO_TOOL_CALLS):
             self.skip(reason)
             return
         # The plugin may go on using its lists.
@@ -100,7 +103,7 @@ class GuidedRun:
         run, chosen, held = self._run, self._run.settings, self._held
         agent, (steps, observation) = run.agent_in(pool), self._steps(turns)
         if agent.needs_guidance(run.question, steps, observation, held, planner=chosen.planner):
-            reading = chosen.of_a_read()
+            reading = chosen.read_options()
             held = agent.guide(run.question, steps, observation, tools=self._tools, run_id=run.id, **reading)
         left = planner.remainder(held, tuple(steps))
         return held, fitted(left, chosen.token_budget) if left else ""
@@ -108,24 +111,33 @@ class GuidedRun:
     def _store(
         self, pool: SharedMemory, turns: Turns, answer: str, success: bool | None, model: str | None
     ) -> Future[Verdict]:
-        from inms.ingest import junk as form
         from inms.ingest.secrets import without_secrets
-        from inms.ingest.worker import promised
+
+        pass
 
         run = self._run
         if not is_sampled(pool):
-            return promised(Verdict(status="skipped", reason=reasons.NOT_SAMPLED))
+            return uncancellable(Verdict(status="skipped", reason=reasons.NOT_SAMPLED))
         steps = [Step(without_secrets(seen), action) for seen, action in self._steps(turns)[0]]
-        if success is None and form.fault(run.question, answer):
+        if success is None and junk_reason(run.question, answer):
             success = False
-        told = {"success": success} | run.settings.of_a_write()
         name = model[:MAX_NAME_CHARS] if model else None
         try:
-            return run.agent_in(pool)._record(
-                run.question, steps, outcome=answer, run_id=run.id, model=name, wait=False, **told
+            return submit_trajectory(
+                run.agent_in(pool),
+                run.question,
+                steps,
+                {
+                    **run.settings.write_options(),
+                    "success": success,
+                    "reward": None,
+                    "outcome": answer,
+                    "run_id": run.id,
+                    "model": name,
+                },
             )
         except InputError as error:
-            return promised(Verdict(status="skipped", reason=str(error)))
+            return uncancellable(Verdict(status="skipped", reason=str(error)))
 
     def _steps(self, turns: Turns) -> tuple[list[Step], str]:
         """A framework's error can list all of the agent's tools, which a reader may not have."""

@@ -7,21 +7,23 @@ import random
 import uuid
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from inms import provenance
+from inms.agent import submit_run
 from inms.errors import InmsError, InputError
+from inms.ledger.fingerprints import instructions_version
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import follow_ups, reasons
 from inms.plugin.capture import Capture
+from inms.plugin.client import PoolClient
 from inms.retrieval.injection import Form, Injection, fit, without_injection
+from inms.runtime.executor import uncancellable
 from inms.settings import RunSettings
-from inms.types import COMMON, Hit, RunNote, Verdict
+from inms.types import NO_TENANT, Hit, RunNote, Verdict
 
 if TYPE_CHECKING:
     from inms.agent import Agent
-    from inms.plugin.link import Link
+    from inms.parts import Parts
     from inms.pool import SharedMemory
     from inms.trajectories.guidance import Guidance
 
@@ -33,19 +35,24 @@ class Run:
     """Users read `id`, `question`, `memories`, `held_out` and `verdict`. The methods are for plugins."""
 
     def __init__(
-        self, link: Link, settings: RunSettings, question: str, earlier: Sequence[str], run_id: str | None
+        self,
+        client: PoolClient,
+        settings: RunSettings,
+        question: str,
+        earlier: Sequence[str],
+        run_id: str | None,
     ) -> None:
         self.id = run_id or uuid.uuid4().hex
         self.settings = settings
         self.question = without_injection(question)
         self.memories: list[Hit] = []
         self.held_out = False
-        self._capture = Capture(link, f"run {self.id} of {settings.agent}")
+        self._capture = Capture(client, f"run {self.id} of {settings.agent}")
         self.verdict = self._capture.verdict
         # With `trajectories`: what its steps were shown, and the verdict on them.
         self.guidance: list[Guidance] = []
         self.trajectory: Future[Verdict] | None = None
-        self._link = link
+        self.client = client
         self._earlier = earlier
         self._instructions: str | None = None
         self._found: list[Hit] | None = None
@@ -70,7 +77,7 @@ class Run:
         if self.isolated:
             return Injection(form)
         if form not in self._injections:
-            found = self._link.guarded("recall", self.settings, lambda pool: self._inject(pool, form))
+            found = self.client.guarded("recall", self.settings, lambda pool: self._inject(pool, form))
             self._injections[form] = Injection(form) if isinstance(found, InmsError) else found
             self._note_used(self._injections[form].hits)
         return self._injections[form]
@@ -79,7 +86,7 @@ class Run:
         """The best memories as a retriever returns them: with no budget, and never held out."""
         if self.isolated:
             return []
-        found = self._link.guarded("recall", self.settings, self._search)
+        found = self.client.guarded("recall", self.settings, self._search)
         hits = [] if isinstance(found, InmsError) else found
         self._note_used(hits)
         return hits
@@ -97,10 +104,10 @@ class Run:
     def note_instructions(self, system_text: str) -> None:
         """Only a version is stored, since a system message is often filled in with a customer's data."""
         own = without_injection(system_text)
-        self._instructions = provenance.version_of(own) if own.strip() else None
+        self._instructions = instructions_version(own) if own.strip() else None
 
     def agent_in(self, pool: SharedMemory) -> Agent:
-        agent = pool.agent(**self.settings.of_an_agent())
+        agent = pool.agent(**self.settings.agent_options())
         agent.instructions = agent.instructions or self._instructions
         return agent
 
@@ -109,7 +116,7 @@ class Run:
 
         `wait=False` is for code on an event loop that cannot await. It never raises, even when strict.
         """
-        self._end(answer, model, self._reason_to_skip(answer), wait)
+        self._end(answer, model, self.reason_to_skip(answer), wait)
 
     def skip(self, reason: str, *, wait: bool = True) -> None:
         self._end("", None, reason, wait)
@@ -132,22 +139,22 @@ class Run:
     def _search(self, pool: SharedMemory) -> list[Hit]:
         chosen = self.settings
         text = follow_ups.search_text(self.question, self._earlier)
-        return self.agent_in(pool).recall(text, k=chosen.k, **chosen.of_a_read())
+        return self.agent_in(pool).recall(text, k=chosen.k, **chosen.read_options())
 
     def _inject(self, pool: SharedMemory, form: Form) -> Injection:
         if self._found is None:
             self._found = self._search(pool)
             # Drawn only among runs that had memories to lose, so that the two groups compare.
-            self.held_out = bool(self._found) and _chance.random() < pool._settings.holdout
+            self.held_out = bool(self._found) and _chance.random() < _parts(pool).settings.holdout
         return fit([] if self.held_out else self._found, form, self.settings.token_budget)
 
-    def _reason_to_skip(self, answer: str) -> str | None:
+    def reason_to_skip(self, answer: str) -> str | None:
         if not self.settings.capture:
             return reasons.CAPTURE_OFF
         if self._earlier and (
             self.settings.first_turn_only
-            or follow_ups.leans_on_earlier_turns(self.question)
-            or follow_ups.borrows_from_earlier_turns(self.question, answer, self._earlier)
+            or follow_ups.is_follow_up(self.question)
+            or follow_ups.uses_earlier_details(self.question, answer, self._earlier)
         ):
             return reasons.FOLLOW_UP
         return None
@@ -158,33 +165,38 @@ class Run:
     def _store(
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
-        from inms.ingest.worker import promised
+        pass
 
         chosen = self.settings
         note = RunNote(
             id=self.id,
             agent=chosen.agent,
             domain=chosen.domain,
-            tenant=chosen.tenant or COMMON,
-            created_at=pool._clock(),
+            tenant=chosen.tenant or NO_TENANT,
+            created_at=_parts(pool).clock(),
             memory_ids=tuple(hit.id for hit in self.memories),
             held_out=self.held_out,
         )
         if reason is None and not is_sampled(pool):
             reason = reasons.NOT_SAMPLED
         if reason is None:
-            agent, options = self.agent_in(pool), chosen.of_a_write()
-            name = model[:MAX_NAME_CHARS] if model else None
+            options = chosen.write_options()
+            options.update({"model": model[:MAX_NAME_CHARS] if model else None, "sources": note.memory_ids})
             try:
-                pair = agent._pair(self.question, answer, model=name, sources=note.memory_ids, **options)
+                return submit_run(self.agent_in(pool), self.question, answer, options, note)
             except InputError as error:
                 reason = str(error)
-            else:
-                return agent._submit(replace(pair, run_id=self.id), options["common"], note)
         verdict = Verdict(status="skipped", reason=reason)
-        pool._parts.intake.note_run(note, verdict)
-        return promised(verdict)
+        _parts(pool).pending.note_run(note, verdict)
+        return uncancellable(verdict)
 
 
 def is_sampled(pool: SharedMemory) -> bool:
-    return _chance.random() < pool._settings.sample_rate
+    return _chance.random() < _parts(pool).settings.sample_rate
+
+
+def _parts(pool: SharedMemory) -> Parts:
+    # Imported late, since importing a plugin must not load the core. By now the pool has loaded it.
+    from inms.pool import parts_of
+
+    return parts_of(pool)

@@ -11,10 +11,11 @@ import numpy as np
 
 from inms.errors import InmsError, ModelError, SettingsError, describe, import_extra
 from inms.runtime import forking
+from inms.runtime.awaiting import resolved
 from inms.types import Vectors
 
-DEFAULT = "all-MiniLM-L6-v2"
-_ONNX_WEIGHTS = {DEFAULT: "onnx/model.onnx", f"{DEFAULT}-int8": "onnx/model_quantized.onnx"}
+DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"
+_ONNX_WEIGHTS = {DEFAULT_EMBEDDER: "onnx/model.onnx", f"{DEFAULT_EMBEDDER}-int8": "onnx/model_quantized.onnx"}
 _OBJECT = "object:"
 # Far past what the default model reads, and within what hosted ones take.
 _MAX_CHARS = 6_000
@@ -37,7 +38,7 @@ def is_model_name(name: str) -> bool:
 
 class TextEmbedder:
     def __init__(self, source: object) -> None:
-        """`source` is a model's name, or a LangChain or LlamaIndex embedding object."""
+        """`source` is a model's name, an `Embedder`, or a LangChain or LlamaIndex embedding object."""
         self._model: _Model | None = None
         if isinstance(source, str):
             self.name = source.removeprefix("sentence-transformers/")
@@ -76,7 +77,7 @@ class TextEmbedder:
         model = self._model or self._load()
         encode = model.query if urgent else model.documents
         try:
-            vectors = np.asarray(encode(texts), np.float32)
+            vectors = np.asarray(resolved(encode(texts)), np.float32)
         except Exception as error:
             raise ModelError(f"The embedder {self.name} failed: {describe(error)}") from error
         if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
@@ -88,7 +89,7 @@ class TextEmbedder:
         return unit
 
     def _load(self) -> _Model:
-        with forking.postponed(), self._loading:
+        with forking.delay_forks(), self._loading:
             try:
                 self._model = self._model or _load_by_name(self.name)
             except InmsError:
@@ -114,11 +115,11 @@ def _load_by_name(name: str) -> _Model:
 
 def _encode_method(source: object) -> Encode:
     # Prompts are compared with prompts, so both sides are embedded alike: as documents.
-    for name in ("embed_documents", "get_text_embedding_batch"):
+    for name in ("embed_documents", "get_text_embedding_batch", "embed"):
         if method := getattr(source, name, None):
             encode: Encode = method
             return encode
     raise SettingsError(
         f"embedder= cannot be a {type(source).__name__}. Pass a sentence-transformers model's name, "
-        "or a LangChain or LlamaIndex embedding object."
+        "a LangChain or LlamaIndex embedding object, or an object with a method embed(texts)."
     )

@@ -55,7 +55,7 @@ class VectorTable:
     def changed(self, rows: Sequence[AnyRow], head: int) -> "VectorTable":
         """A row with no vector has left. One with a vector may have left and come back since the last change."""
         table = self._without({row.id for row in rows} & self.known)
-        return replace(table._with([row for row in rows if row.vector]), head=head)
+        return replace(table.extended([row for row in rows if row.vector]), head=head)
 
     def _without(self, gone: set[str]) -> "VectorTable":
         if not gone:
@@ -64,7 +64,7 @@ class VectorTable:
         ids = [self.ids[row] for row in kept]
         return VectorTable(self.head, len(kept), ids, self.seqs[kept], self.vectors[kept], set(ids))
 
-    def _with(self, rows: Sequence[AnyRow]) -> "VectorTable":
+    def extended(self, rows: Sequence[AnyRow]) -> "VectorTable":
         if not rows:
             return self
         added = unpack([row.vector for row in rows])
@@ -93,9 +93,9 @@ class ExactSearch:
     def table(self, partition: Partition, state: State) -> VectorTable | None:
         """The partition as of `state` or later, or None if it is too large to hold in memory."""
         with self._lock:
-            if (state.space, state.edition) != self._vectors_of:
+            if (state.embedding_id, state.edition) != self._vectors_of:
                 self._tables.clear()
-                self._vectors_of, self._bytes = (state.space, state.edition), 0
+                self._vectors_of, self._bytes = (state.embedding_id, state.edition), 0
             held = self._tables.get(partition, VectorTable.empty())
             table = held and self._caught_up(held, partition, state.head)
             self._tables[partition] = table

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
 from inms.runtime import forking
-from inms.runtime.executor import Caller
+from inms.runtime.executor import DaemonExecutor
 from inms.types import Vectors
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -42,7 +42,7 @@ class OnnxMiniLM:
         self._weights = _model_file(weights)
         self._sessions: dict[int, onnxruntime.InferenceSession] = {}
         self._loading = threading.Lock()
-        self._bulk = Caller("inms-embed", _CORES)
+        self._bulk = DaemonExecutor("inms-embed", _CORES)
         # The int8 model scales by the whole batch, so that a text's vector would depend on its neighbours.
         self._batch_tokens = 1 if "quantized" in weights else _BATCH_TOKENS
 
@@ -85,7 +85,7 @@ class OnnxMiniLM:
 
     def _session(self, threads: int) -> onnxruntime.InferenceSession:
         if threads not in self._sessions:
-            with forking.postponed(), self._loading:
+            with forking.delay_forks(), self._loading:
                 if threads not in self._sessions:
                     onnxruntime.disable_telemetry_events()
                     options = onnxruntime.SessionOptions()

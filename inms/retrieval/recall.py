@@ -1,40 +1,54 @@
 """The read path: embed the prompt, find its neighbours in scope, and rank them."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from inms.learning.terms import Numbers
-from inms.learning.trainer import Training
-from inms.ledger.records import Catalogue
+from inms.access.scope import Scope
+from inms.ledger.records import RecordReader
 from inms.ledger.state import State
 from inms.limits import MAX_TEXT_CHARS, without_unstorable
-from inms.retrieval.pool_embedder import VectorSpace
-from inms.retrieval.search import Search
+from inms.retrieval.pool_embedder import PoolEmbedder
+from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures
-from inms.runtime.priority import Traffic
-from inms.types import Candidate, Explanation, Hit, Scope, as_datetime
+from inms.runtime.priority import ForegroundCalls
+from inms.types import Explanation, Hit, Vectors, as_datetime
 
 _RUNNERS_UP = 5
+
+
+class Reranker(Protocol):
+    """Orders the nearest pairs. `inms.learning.ranking` implements it."""
+
+    def candidates_for(self, k: int, discounted: bool) -> int:
+        """How many of the nearest pairs `rank` needs in order to choose `k`."""
+
+    def rank(
+        self, state: State, prompt: str, vector: Vectors, candidates: Sequence[Candidate], discounts: Vectors
+    ) -> list[Candidate]: ...
+
+    def explain(self, state: State, domain: str, candidates: Sequence[Candidate]) -> tuple[bool, list[float]]:
+        """Whether the learned order is in use, and the trust in each candidate's author."""
 
 
 class Recall:
     def __init__(
         self,
-        catalogue: Catalogue,
-        vector_space: VectorSpace,
+        records: RecordReader,
+        embedder: PoolEmbedder,
         search: Search,
-        training: Training,
-        traffic: Traffic,
+        reranker: Reranker,
+        foreground: ForegroundCalls,
     ) -> None:
-        self._catalogue = catalogue
-        self._vector_space = vector_space
+        self._records = records
+        self._embedder = embedder
         self._search = search
-        self._training = training
-        self._traffic = traffic
+        self._reranker = reranker
+        self._foreground = foreground
 
     def __call__(self, state: State, prompt: str, scope: Scope, k: int) -> list[Hit]:
-        with self._traffic.waited_on():
+        with self._foreground.running():
             return self._hits(self._ranked(state, prompt, scope, k)[0][:k])
 
     def explain(self, state: State, prompt: str, scope: Scope, k: int) -> list[Explanation]:
@@ -42,7 +56,7 @@ class Recall:
         if not (best := ranked[: k + _RUNNERS_UP]):
             return []
         places = {candidate.id: place for place, candidate in enumerate(nearest, 1)}
-        is_learned, trusts = self._training.grounds(state, nearest[0].domain, best)
+        is_learned, trusts = self._reranker.explain(state, nearest[0].domain, best)
         return [
             Explanation(
                 hit=hit,
@@ -63,30 +77,29 @@ class Recall:
     ) -> tuple[list[Candidate], list[Candidate]]:
         """The candidates best first, and nearest first."""
         # An empty pool needs no embedder.
-        if not (k and state.head and state.space and prompt.strip()):
+        if not (k and state.head and state.embedding_id and prompt.strip()):
             return [], []
-        self._vector_space.check(state.space)
+        self._embedder.check(state.embedding_id)
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
-        vector = self._vector_space.embedder.embed_query(prompt)
-        limit = self._training.candidates_for(k, discounted=bool(scope.preference.discount))
+        vector = self._embedder.embed_query(prompt)
+        limit = self._reranker.candidates_for(k, discounted=bool(scope.preference.discount))
         nearest = self._search.nearest(state, vector, scope, limit, prompt=prompt)
         try:
-            return self._training.rank(
-                state, prompt, vector, nearest, self.discounts(nearest, scope)
-            ), nearest
+            discounts = self.discounts(nearest, scope)
+            return self._reranker.rank(state, prompt, vector, nearest, discounts), nearest
         except Exception as error:  # noqa: BLE001 - the nearest are still worth having
             failures.report("ranking", error)
             return nearest, nearest
 
-    def discounts(self, candidates: Sequence[Candidate], scope: Scope) -> Numbers:
+    def discounts(self, candidates: Sequence[Candidate], scope: Scope) -> Vectors:
         discounts = np.zeros(len(candidates), np.float32)
         for field, by_value in scope.preference.discount.items():
-            values = self._catalogue.values(field, [candidate.id for candidate in candidates])
+            values = self._records.values(field, [candidate.id for candidate in candidates])
             discounts += [by_value.get(values[candidate.id], 0) for candidate in candidates]
         return discounts
 
     def _hits(self, candidates: Sequence[Candidate]) -> list[Hit]:
-        rivals = self._catalogue.rivals([c.id for c in candidates if c.clashed], shared_only=True)
+        conflicting = self._records.conflicting([c.id for c in candidates if c.clashed], shared_only=True)
         return [
             Hit(
                 id=candidate.id,
@@ -102,7 +115,7 @@ class Recall:
                 confidence=candidate.confidence,
                 evidence=candidate.evidence,
                 unreviewed=candidate.unreviewed,
-                conflicts=rivals.get(candidate.id, ()),
+                conflicts=conflicting.get(candidate.id, ()),
             )
             for candidate in candidates
         ]

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection, delete, exists, func, select, update
 
-from inms.access.rights import OPERATOR
-from inms.ledger import audit
+from inms.ledger.changes import Changes
 from inms.ledger.database import Database
-from inms.ledger.state import advance
 from inms.ledger.tables import AnyRow, pack, pairs, staged_vectors, state
-from inms.protocols import Embedder
-from inms.types import Vectors
+from inms.retrieval.embedders import TextEmbedder
+from inms.retrieval.pool_embedder import PROBE
+from inms.types import OPERATOR
 
 _BATCH = 256
 # Memories in review, retracted or superseded keep their vectors, since they may come back.
@@ -20,13 +19,12 @@ _EMBEDDED = pairs.c.vector.is_not(None)
 
 
 class Reembedding:
-    def __init__(self, database: Database, embedder: Embedder, name: str, probe: Vectors) -> None:
+    def __init__(self, database: Database, embedder: TextEmbedder) -> None:
         self._database = database
         self._embedder = embedder
-        self._name = name
-        self._probe = probe
+        self._probe = probe = embedder.embed([PROBE])[0]
         # Two objects can share a name, so staged work is matched by the probe's signs as well.
-        self._target = name + " " + "".join("+" if value > 0 else "-" for value in probe[:32])
+        self._target = embedder.name + " " + "".join("+" if value > 0 else "-" for value in probe[:32])
         staged = exists().where(
             staged_vectors.c.pair_id == pairs.c.id, staged_vectors.c.target == self._target
         )
@@ -53,9 +51,9 @@ class Reembedding:
         return done
 
     def _swap(self, after: int) -> int:
-        with self._database.write() as connection:
-            # Writers wait from here on, so that no pair slips in under the old embedder.
-            advance(connection, 0)
+        # Writers wait during this change, so that no pair slips in under the old embedder.
+        with Changes(self._database, time.time).by(OPERATOR) as change:
+            connection, name = change.connection, self._embedder.name
             while rows := self._next(connection, after):
                 self._stage(connection, self._embed(rows))
             new = (
@@ -64,10 +62,11 @@ class Reembedding:
                 .scalar_subquery()
             )
             swapped = connection.execute(update(pairs).where(_EMBEDDED).values(vector=new))
-            space = {"space": uuid.uuid4().hex, "embedder": self._name, "probe": pack(self._probe)}
-            connection.execute(update(state).values(space))
+            connection.execute(
+                update(state).values(embedding_id=uuid.uuid4().hex, embedder=name, probe=pack(self._probe))
+            )
             connection.execute(delete(staged_vectors))
-            audit.note(connection, time.time(), OPERATOR, "re-embedded", "pool", embedder=self._name)
+            change.note("re-embedded", ["pool"], embedder=name)
             return swapped.rowcount
 
     def _next(self, connection: Connection, after: int) -> Sequence[AnyRow]:

@@ -1,30 +1,69 @@
 """The nearest accepted memories in a scope. Whatever proposes them, the ledger has the last word."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, and_, bindparam, or_, select
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select
 
-from inms.access import scope as visibility
-from inms.access.scope import Partition
-from inms.index.sync import MOST_RESULTS, Index
+from inms.access.scope import (
+    Partition,
+    Scope,
+    is_handed,
+    narrowing_conditions,
+    partitions_of,
+    readable_if_granted,
+)
+from inms.index.backend import MAX_RESULTS, MetadataFilter
+from inms.index.sync import FILTERED_FIELDS, Index
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprints_of
+from inms.ledger.fingerprints import fingerprint_range
 from inms.ledger.state import State
 from inms.ledger.tables import pairs, unpack
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
-from inms.types import COMMON, Candidate, Scope, Vectors
+from inms.types import NO_TENANT, Vectors
+
+
+class Candidate(NamedTuple):
+    """An accepted pair near a query, before ranking. `seq` orders pairs by when they were accepted."""
+
+    id: str
+    seq: int
+    prompt: str
+    answer: str
+    author: str
+    domain: str
+    tenant: str
+    created_at: float
+    score: float | None
+    standing: float
+    space: str
+    unreviewed: bool
+    parent_id: str | None
+    model: str | None
+    confidence: float | None
+    evidence: str | None
+    clashed: bool
+    vector: Vectors
+    similarity: float
+
+    @property
+    def scope(self) -> Scope:
+        """What every reader of this pair sees too."""
+        return Scope((self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed)
+
 
 # A Candidate's fields, but for its similarity, and then what else tells whether the reader may see it.
 _FIELDS = (*Candidate._fields[:-1], "kind", "status")
 _COLUMNS = [pairs.c[name] for name in _FIELDS]
 _STATUS = _FIELDS.index("status")
 _PARTITION = itemgetter(*map(_FIELDS.index, Partition._fields))
+# Adding "" keeps SQLite to the index on seq or id, where it would choose another and sort.
+_ACCEPTED = select(*_COLUMNS[:-2]).where(pairs.c.status + "" == "accepted", pairs.c.kind + "" == "pair")
 _WITH_PROMPT = select(pairs.c.id, pairs.c.status, *(pairs.c[name] for name in Partition._fields)).where(
     pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")),
-    or_(pairs.c.tenant == COMMON, pairs.c.tenant == bindparam("tenant")),
+    or_(pairs.c.tenant == NO_TENANT, pairs.c.tenant == bindparam("tenant")),
 )
 
 
@@ -57,8 +96,8 @@ class Search:
         `before` keeps to pairs accepted before that seq; where the index is used, fewer may then come back.
         Pairs with the very `prompt` are never missed, which Chroma's approximate search cannot promise.
         """
-        query = _Query(state, vector, limit, before, visibility.wanted(scope))
-        tables = {place: self._exact.table(place, state) for place in visibility.partitions_of(scope)}
+        query = _Query(state, vector, limit, before, narrowing_conditions(scope))
+        tables = {place: self._exact.table(place, state) for place in partitions_of(scope)}
         found = self._from_memory(query, {place: table for place, table in tables.items() if table})
         if large := [place for place, table in tables.items() if table is None]:
             indexed, watermark = self._from_index(query, large)
@@ -71,6 +110,21 @@ class Search:
         # Of equals, the newest comes first.
         candidates = {candidate.id: candidate for candidate in found}.values()
         return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
+
+    def accepted_after(self, seq: int, head: int, limit: int, domain: str | None = None) -> list[Candidate]:
+        """Pairs in the order in which they were accepted, whoever may read them."""
+        query = _ACCEPTED.where(pairs.c.seq > seq, pairs.c.seq <= head)
+        if domain is not None:
+            query = query.where(pairs.c.domain + "" == domain)
+        return self._unranked(query.order_by(pairs.c.seq).limit(limit))
+
+    def accepted(self, ids: Collection[str]) -> dict[str, Candidate]:
+        return {pair.id: pair for pair in self._unranked(_ACCEPTED.where(pairs.c.id.in_(ids)))}
+
+    def _unranked(self, query: Executable) -> list[Candidate]:
+        return [
+            Candidate._make((*row[:-1], unpack([row.vector])[0], 0.0)) for row in self._database.rows(query)
+        ]
 
     def _from_memory(self, query: _Query, tables: dict[Partition, VectorTable]) -> list[Candidate]:
         places, limit = list(tables), query.limit
@@ -86,14 +140,14 @@ class Search:
         """Candidates, and the watermark past which the ledger must still be scanned."""
         limit = query.limit
         # A filter that most rows pass is slow in Chroma, so it is the last resort.
-        for count, within in ((limit + limit // 5, None), (MOST_RESULTS, None), (MOST_RESULTS, places)):
-            if (answer := self._index.query(query.state, query.vector, count, within)) is None:
+        for count, where in ((limit + limit // 5, None), (MAX_RESULTS, None), (MAX_RESULTS, _filter(places))):
+            if (answer := self._index.query(query.state, query.vector, count, where)) is None:
                 break
             ids, watermark = answer
             found = self._fetch(query, ids, places)
             if query.before is not None:
                 return [candidate for candidate in found if candidate.seq < query.before], watermark
-            if 2 * len(found) >= limit or len(ids) < min(count, MOST_RESULTS):
+            if 2 * len(found) >= limit or len(ids) < min(count, MAX_RESULTS):
                 return found, watermark
         return [], 0
 
@@ -105,15 +159,15 @@ class Search:
         ]
 
     def _with_prompt(self, prompt: str, scope: Scope, places: list[Partition]) -> list[Near]:
-        least, greatest = fingerprints_of(prompt)
+        least, greatest = fingerprint_range(prompt)
         with self._database.read() as connection:
             values = {"least": least, "greatest": greatest, "tenant": scope.tenant}
             rows = connection.execute(_WITH_PROMPT, values).all()
         return [(1.0, row.id) for row in rows if row.status == "accepted" and _is_among(row[2:], places)]
 
     def _handed(self, query: _Query, scope: Scope) -> list[Candidate]:
-        shown = and_(visibility.readable_if_granted(scope), pairs.c.kind == scope.kind)
-        handed = select(*_COLUMNS, shown).where(visibility.is_handed(self._database, scope))
+        shown = and_(readable_if_granted(scope), pairs.c.kind == scope.kind)
+        handed = select(*_COLUMNS, shown).where(is_handed(self._database, scope))
         with self._database.read() as connection:
             return _candidates([tuple(row) for row in connection.execute(handed) if row[-1]], query.vector)
 
@@ -134,6 +188,12 @@ class Search:
 
 def _is_among(place: Sequence[object], places: Sequence[Partition] | frozenset[Partition]) -> bool:
     return place in places or (None, *place[1:]) in places
+
+
+def _filter(places: list[Partition]) -> MetadataFilter:
+    """It may pass more than these partitions hold. Chroma Cloud takes few conditions, and the ledger checks anyway."""
+    values = {name: {getattr(place, name) for place in places} for name in FILTERED_FIELDS}
+    return {name: sorted(each) for name, each in values.items() if None not in each}
 
 
 def _best(near: list[Near], limit: int) -> list[str]:

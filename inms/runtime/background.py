@@ -11,17 +11,25 @@ from inms.runtime import failures, monitoring
 Step: TypeAlias = Callable[[float, int], bool]
 
 _LOCK_WAIT = 0.5
-_LONGEST_PAUSE = 60.0
+_MAX_PAUSE = 60.0
 # A slow round, such as reopening a large index, is followed by a rest this many times as long.
 _REST = 5
-_LONGEST_REST = 10.0
+_MAX_REST = 10.0
 
 
-class Upkeep:
+class BackgroundTask:
     def __init__(
-        self, name: str, step: Step, head: Callable[[], int], delay: float, closing: threading.Event
+        self,
+        name: str,
+        step: Step,
+        head: Callable[[], int],
+        closing: threading.Event,
+        *,
+        delay: float,
+        grace: float,
     ) -> None:
-        """`delay` lets changes gather before a round of work."""
+        """`delay` lets changes gather before a round of work. `stop` waits `grace` seconds for a batch to end."""
+        self._grace = grace
         self._name = name
         self._step = step
         self._head = head
@@ -33,12 +41,12 @@ class Upkeep:
         self._thread: threading.Thread | None = None
 
     @property
-    def is_owed(self) -> bool:
+    def has_own_work(self) -> bool:
         return self._wakes > self._wakes_served
 
-    def wake(self, owed: bool = True) -> None:
-        """`owed`: this process made the change, and sees to it before it closes."""
-        self._wakes += owed
+    def wake(self, own_change: bool = True) -> None:
+        """A process catches up with its own changes before it closes, and leaves the rest to whoever made them."""
+        self._wakes += own_change
         if self._wanted.is_set():
             return
         self._wanted.set()
@@ -62,11 +70,11 @@ class Upkeep:
         self._wakes_served = wakes
         return True
 
-    def stop(self, timeout: float) -> None:
+    def stop(self) -> None:
         """Call once `closing` is set. Waits for the batch under way: cutting one short would cost a rebuild."""
         self._wanted.set()
         if self._thread:
-            self._thread.join(timeout)
+            self._thread.join(self._grace)
 
     def _serve(self) -> None:
         pause = self._delay
@@ -74,9 +82,9 @@ class Upkeep:
             self._wanted.clear()
             started = time.monotonic()
             if self.finish(float("inf")):
-                pause = min(max(self._delay, _REST * (time.monotonic() - started)), _LONGEST_REST)
+                pause = min(max(self._delay, _REST * (time.monotonic() - started)), _MAX_REST)
             else:
-                pause = min(2 * pause + 1, _LONGEST_PAUSE)
+                pause = min(2 * pause + 1, _MAX_PAUSE)
                 self._wanted.set()
             if self._closing.is_set():
                 return

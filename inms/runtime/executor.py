@@ -12,11 +12,20 @@ from inms.runtime import monitoring
 
 T = TypeVar("T")
 
-_MOST_WAITING = 1_000
+_MAX_WAITING = 1_000
 _IDLE_SECONDS = 60
 
 
-class Caller:
+def uncancellable(result: T | None = None) -> Future[T]:
+    """A future for work that goes on whether or not anyone waits. With a `result`, it is already done."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    if result is not None:
+        future.set_result(result)
+    return future
+
+
+class DaemonExecutor:
     """Unlike a ThreadPoolExecutor's, its threads do not keep a finished program alive when a call hangs."""
 
     def __init__(self, name: str, most_threads: int) -> None:
@@ -31,8 +40,8 @@ class Caller:
         future: Future[T] = Future()
         call = monitoring.in_current_span(call)
         with self._changed:
-            if len(self._waiting) >= _MOST_WAITING:
-                raise InmsError(f"{_MOST_WAITING:,} calls are already waiting on {self._name}, which hangs.")
+            if len(self._waiting) >= _MAX_WAITING:
+                raise InmsError(f"{_MAX_WAITING:,} calls are already waiting on {self._name}, which hangs.")
             if self._busy() >= self._threads and self._threads < self._most_threads:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._threads += 1

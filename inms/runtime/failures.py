@@ -17,7 +17,7 @@ def report(stage: str, error: BaseException) -> None:
     """Log and count a failure. Errors that we did not foresee keep their traceback."""
     _counts.update([stage])
     monitoring.count("failures", stage=stage)
-    account, foreseen = monitoring.account_of(error), isinstance(error, InmsError)
+    account, foreseen = monitoring.loggable_error(error), isinstance(error, InmsError)
     if foreseen or monitoring.shows_text():
         logger.warning("INMS %s failed: %s", stage, account, exc_info=None if foreseen else error)
     else:

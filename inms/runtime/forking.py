@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from weakref import WeakKeyDictionary
 
-_LONGEST_WAIT = 20
+_MAX_WAIT = 20
 
 
 class _Gate:
@@ -27,7 +27,7 @@ _chroma_inherited = False
 
 
 @contextmanager
-def postponed() -> Iterator[None]:
+def delay_forks() -> Iterator[None]:
     """No thread forks while this is held."""
     _install()
     gate, thread = _gate, threading.get_ident()
@@ -63,7 +63,7 @@ def _install() -> None:
 def _close_gate() -> None:
     _gate.changed.acquire()
     _gate.forks_waiting += 1
-    _gate.changed.wait_for(lambda: set(_gate.inside) <= {threading.get_ident()}, _LONGEST_WAIT)
+    _gate.changed.wait_for(lambda: set(_gate.inside) <= {threading.get_ident()}, _MAX_WAIT)
     for action in list(_before_fork.values()):
         action()
 

@@ -1,5 +1,6 @@
 """Calls to the user's model or function: timed, budgeted, backed off, and hidden from capture."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable
@@ -10,16 +11,17 @@ from typing import Any, TypeVar
 from inms.errors import InmsError, ModelError, SettingsError, describe
 from inms.protocols import TextModel
 from inms.runtime import monitoring
-from inms.runtime.executor import Caller
+from inms.runtime.awaiting import resolved
+from inms.runtime.executor import DaemonExecutor
 
 T = TypeVar("T")
 
 _calling_judge = ContextVar("inms_calling_judge", default=False)
 
 _FIRST_PAUSE = 1.0
-_LONGEST_PAUSE = 60.0
+_MAX_PAUSE = 60.0
 # Calls that hang keep their threads; past this many, later calls time out without one.
-_MOST_THREADS = 64
+_MAX_THREADS = 64
 
 
 class BudgetSpentError(InmsError):
@@ -44,14 +46,15 @@ def model_name(model: object) -> str:
     return name if isinstance(name, str) else getattr(model, "__qualname__", type(model).__name__)
 
 
-def as_text_model(model: Any) -> TextModel:
+def _as_text_model(model: Any, timeout: float) -> TextModel:
+    """An async model is cancelled after `timeout`."""
     if hasattr(model, "invoke"):
         config = {"callbacks": [], "tags": ["nostream"], "run_name": "inms_judge"}
         return lambda prompt: _text_of(model.invoke(prompt, config))
     if hasattr(model, "complete"):
         return lambda prompt: _text_of(model.complete(prompt))
     if callable(model):
-        return lambda prompt: _text_of(model(prompt))
+        return lambda prompt: _text_of(resolved(model(prompt), timeout))
     raise SettingsError(
         f"{model!r} cannot be used as a model. "
         "Pass a LangChain or LlamaIndex model, or a function from text to text."
@@ -68,12 +71,17 @@ def _text_of(reply: object) -> str:
 class ModelCalls:
     def __init__(self, timeout: float, spend: Callable[[], bool], closing: threading.Event) -> None:
         """`spend` counts one call against the budget, and says whether there was room."""
-        self._timeout = timeout
+        self.timeout = timeout
         self._spend = spend
         self._closing = closing
-        self._caller = Caller("inms-model", _MOST_THREADS)
+        self._caller = DaemonExecutor("inms-model", _MAX_THREADS)
         self._pause = _FIRST_PAUSE
         self._resume_at = 0.0
+
+    def text_model(self, model: object) -> TextModel:
+        """A model of either framework, or a function, as a function whose calls are made through this object."""
+        ask = _as_text_model(model, self.timeout)
+        return lambda prompt: self(lambda: ask(prompt))
 
     def __call__(self, call: Callable[[], T]) -> T:
         # One thread's rate-limit error holds them all back.
@@ -82,25 +90,30 @@ class ModelCalls:
         if not self._spend():
             raise BudgetSpentError("Today's budget of judge calls is spent. Raise judge_calls_per_day.")
         monitoring.count("judge.calls")
-        future = self._caller.start(lambda: _unseen(call))
-        if not wait([future], self._timeout).done:
+        future = self._caller.start(lambda: _hidden_from_plugins(call))
+        if not wait([future], self.timeout).done or _was_cancelled(future.exception()):
             future.cancel()
             raise NoReplyError(
-                f"The model gave no reply in {self._timeout:g} s. Check it, or raise judge_timeout."
+                f"The model gave no reply in {self.timeout:g} s. Check it, or raise judge_timeout."
             )
         if (error := future.exception()) is None:
             self._pause = _FIRST_PAUSE
             return future.result()
         if _is_rate_limit(error):
-            self._resume_at = time.monotonic() + min(_retry_after(error) or self._pause, _LONGEST_PAUSE)
-            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+            self._resume_at = time.monotonic() + min(_retry_after(error) or self._pause, _MAX_PAUSE)
+            self._pause = min(self._pause * 2, _MAX_PAUSE)
             raise RateLimitedError(f"The model is rate-limited: {describe(error)}") from error
         raise ModelError(f"The model failed: {describe(error)}") from error
 
 
-def _unseen(call: Callable[[], T]) -> T:
+def _hidden_from_plugins(call: Callable[[], T]) -> T:
     _calling_judge.set(True)
     return call()
+
+
+def _was_cancelled(error: BaseException | None) -> bool:
+    """Whether an async call reached its timeout just before its caller did."""
+    return isinstance(error, TimeoutError) and isinstance(error.__cause__, asyncio.CancelledError)
 
 
 def _is_rate_limit(error: BaseException) -> bool:

@@ -30,7 +30,7 @@ _COUNTERS = {
     "failures": "Failures that were kept from the user's chain, by stage.",
 }
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
-_LONGEST_TEXT = 4_000
+_MAX_TEXT = 4_000
 _WITHHELD = "(text withheld; see monitor_text)"
 
 
@@ -51,8 +51,18 @@ class Instruments:
 
 
 instruments = cache(Instruments)
-# The `monitor_text` of each open pool, by the id of its parts.
-consents: dict[int, bool] = {}
+# The `monitor_text` of each open pool.
+_text_allowed: list[bool] = []
+
+
+@contextmanager
+def allowing_text(allowed: bool) -> Iterator[None]:
+    """Count one pool's `monitor_text` for as long as the pool is open."""
+    _text_allowed.append(allowed)
+    try:
+        yield
+    finally:
+        _text_allowed.remove(allowed)
 
 
 @contextmanager
@@ -71,7 +81,7 @@ def observed(operation: str, **attributes: Any) -> Iterator[Span]:
         except Exception as error:
             labels["error.type"] = type(error).__name__
             span.set_attribute("error.type", labels["error.type"])
-            span.set_status(tools.trace.StatusCode.ERROR, account_of(error))
+            span.set_status(tools.trace.StatusCode.ERROR, loggable_error(error))
             raise
         finally:
             tools.duration.record(time.perf_counter() - started, labels)
@@ -92,7 +102,7 @@ def annotate(span: Span, *, private: Mapping[str, str | None] | None = None, **a
     """`private` holds what only `monitor_text` lets out."""
     if span.is_recording():
         if private and shows_text():
-            attributes |= {name: text[:_LONGEST_TEXT] for name, text in private.items() if text}
+            attributes |= {name: text[:_MAX_TEXT] for name, text in private.items() if text}
         span.set_attributes(_named(attributes))
 
 
@@ -126,10 +136,10 @@ def in_current_span(call: Callable[[], T]) -> Callable[[], T]:
 
 def shows_text() -> bool:
     """The log and the SDK belong to the process, so every pool that it has open must allow it."""
-    return set(consents.values()) == {True}
+    return set(_text_allowed) == {True}
 
 
-def account_of(error: BaseException) -> str:
+def loggable_error(error: BaseException) -> str:
     """An error for a log or a span. A provider's message often repeats the prompt that it failed on."""
     if shows_text():
         return describe(error)
@@ -139,7 +149,7 @@ def account_of(error: BaseException) -> str:
     if not isinstance(error, ModelError):
         return message
     if cause := error.__cause__:
-        message = message.replace(describe(cause), account_of(cause))
+        message = message.replace(describe(cause), loggable_error(cause))
     return message.replace(error.quoted, _WITHHELD) if error.quoted else message
 
 

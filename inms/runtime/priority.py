@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Under constant calls, background work still gets a turn this often.
-_LONGEST_WAIT = 0.03
+_MAX_WAIT = 0.03
 
 
-class Traffic:
+class ForegroundCalls:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._calls = 0
 
     @contextmanager
-    def waited_on(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         with self._changed:
             self._calls += 1
         try:
@@ -24,6 +24,6 @@ class Traffic:
                 self._calls -= 1
                 self._changed.notify_all()
 
-    def give_way(self) -> None:
+    def wait_for_idle(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._calls, _LONGEST_WAIT)
+            self._changed.wait_for(lambda: not self._calls, _MAX_WAIT)

@@ -10,12 +10,10 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from inms.runtime.executor import Caller
-
-if TYPE_CHECKING:
-    from inms.pool import SharedMemory
+from inms.runtime.executor import DaemonExecutor
+from inms.runtime.lifecycle import Lifecycle
 
 # Long enough for a usual judge to finish a script's last pair. What is left is picked up later.
 _EXIT_SECONDS = 3.0
@@ -23,12 +21,16 @@ _EXIT_SECONDS = 3.0
 _CAPTURE_SECONDS = 20.0
 
 
+class OpenPool(Protocol):
+    def close(self, timeout: float) -> None: ...
+
+
 @dataclass
 class Process:
-    recalls: Caller = field(default_factory=lambda: Caller("inms-recall", 16))
-    captures: Caller = field(default_factory=lambda: Caller("inms-capture", 8))
+    recalls: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-recall", 16))
+    captures: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-capture", 8))
     lock: threading.RLock = field(default_factory=threading.RLock)
-    pools: set[SharedMemory] = field(default_factory=set)
+    pools: dict[OpenPool, Lifecycle] = field(default_factory=dict)
 
 
 # By pid, so that a forked child starts afresh.
@@ -42,16 +44,13 @@ def this_process() -> Process:
     return process
 
 
-def open_pools() -> list[SharedMemory]:
-    return list(this_process().pools)
-
-
 @cache
 def _wind_down_at_exit() -> None:
-    # By the time of atexit, thread pools refuse work, and importing Chroma needs one, as some judges do.
-    # This earlier hook also runs in multiprocessing's children. It raises if the exit has begun.
+    # By the time `atexit` runs, thread pools refuse work, and importing Chroma needs one, as some judges do.
+    # Python has no public hook that runs earlier. This one also runs in multiprocessing's children, and raises
+    # if the exit has already begun.
     with suppress(RuntimeError):
-        threading._register_atexit(_finish_work)  # type: ignore[attr-defined]
+        threading._register_atexit(_finish_work)  # type: ignore[attr-defined]  # noqa: SLF001
     atexit.register(_close_pools)
 
 
@@ -59,11 +58,11 @@ def _finish_work() -> None:
     """The pools stay open: the program's other threads may still be running."""
     this_process().captures.drain(_CAPTURE_SECONDS)
     deadline = time.monotonic() + _EXIT_SECONDS
-    for pool in open_pools():
-        pool._opened.finish(deadline)
+    for lifecycle in list(this_process().pools.values()):
+        lifecycle.finish(deadline)
 
 
 def _close_pools() -> None:
     this_process().recalls.drain(_EXIT_SECONDS)
-    for pool in open_pools():
+    for pool in list(this_process().pools):
         pool.close(0)

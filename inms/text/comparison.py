@@ -1,6 +1,6 @@
 """Whether two pairs ask one question, and whether their answers clash or say the same."""
 
-from inms.text.content_words import is_code, wording
+from inms.text.content_words import content_words, is_code
 
 # A plain value: a number, and at most this many words beside those of the question.
 _PLAIN_WORDS = 3
@@ -12,20 +12,20 @@ _PUNCTUATION = ".,;:!?\"'，。！？"
 
 def is_same_question(first: str, second: str, cosine: float, least: float) -> bool:
     """Embeddings hardly tell "server 1" from "server 2", so names, numbers, their order and negation must agree."""
-    one, other = wording(first), wording(second)
+    one, other = content_words(first), content_words(second)
     nested = one.words <= other.words or other.words <= one.words
     return (
         cosine >= (least if nested else max(least, _REWORDED_COSINE))
-        and one.particulars <= other.words
-        and other.particulars <= one.words
+        and one.names_and_numbers <= other.words
+        and other.names_and_numbers <= one.words
         and one.negated == other.negated
-        and one.order_of(one.particulars) == other.order_of(one.particulars)
+        and one.order_of(one.names_and_numbers) == other.order_of(one.names_and_numbers)
     )
 
 
-def answers_clash(question: str, first: str, second: str) -> bool:
+def answers_conflict(question: str, first: str, second: str) -> bool:
     """They agree if one says all that the other does, with the same numbers and the same negation."""
-    one, other, asked = wording(first), wording(second), wording(question).words
+    one, other, asked = content_words(first), content_words(second), content_words(question).words
     if one.negated != other.negated or is_reordered(first, second):
         return True
     # An answer may repeat the question. One that only picks from it is compared whole.
@@ -36,29 +36,26 @@ def answers_clash(question: str, first: str, second: str) -> bool:
 
 def is_reordered(first: str, second: str) -> bool:
     """The same things in another order, where both texts say that order matters."""
-    one, other = wording(first), wording(second)
+    one, other = content_words(first), content_words(second)
     return (
-        one.speaks_of_order
-        and other.speaks_of_order
-        and one.words == other.words
-        and one.order != other.order
+        one.mentions_order and other.mentions_order and one.words == other.words and one.order != other.order
     )
 
 
 def is_plain_value(question: str, answer: str) -> bool:
     if not any(map(str.isdigit, answer)):
         return False
-    said, asked = wording(answer), wording(question).words
+    said, asked = content_words(answer), content_words(question).words
     return len(said.numbers - asked) == 1 and len(said.words - said.numbers - asked) <= _PLAIN_WORDS
 
 
-def values_clash(question: str, first: str, second: str) -> bool:
+def values_conflict(question: str, first: str, second: str) -> bool:
     """The plainest clash, which is worth a flag even where a question may have many answers."""
-    asked = wording(question).words
+    asked = content_words(question).words
     return (
         is_plain_value(question, first)
         and is_plain_value(question, second)
-        and wording(first).numbers - asked != wording(second).numbers - asked
+        and content_words(first).numbers - asked != content_words(second).numbers - asked
     )
 
 

@@ -27,10 +27,10 @@ _SMALL_WORDS = frozenset(
 )
 
 
-class Wording(NamedTuple):
+class ContentWords(NamedTuple):
     """`words` are the stems that carry meaning, and `numbers` and `names` are among them.
 
-    `order` has them as they first occur. It counts where the text `speaks_of_order`.
+    `order` has them as they first occur. It counts where the text `mentions_order`.
     """
 
     words: frozenset[str]
@@ -38,10 +38,10 @@ class Wording(NamedTuple):
     names: frozenset[str]
     negated: bool
     order: tuple[str, ...]
-    speaks_of_order: bool
+    mentions_order: bool
 
     @property
-    def particulars(self) -> frozenset[str]:
+    def names_and_numbers(self) -> frozenset[str]:
         return self.numbers | self.names
 
     def order_of(self, words: frozenset[str]) -> list[str]:
@@ -49,7 +49,7 @@ class Wording(NamedTuple):
 
 
 @lru_cache(1024)
-def wording(text: str) -> Wording:
+def content_words(text: str) -> ContentWords:
     tokens = _TOKEN.findall(text.replace("’", "'"))
     every = [token.casefold() for token in tokens if token not in _SENTENCE_ENDS]
     order, numbers, names, negated = list[str](), set[str](), set[str](), False
@@ -68,7 +68,7 @@ def wording(text: str) -> Wording:
     # A text of small words alone, such as "May.", means them.
     said = tuple(dict.fromkeys(order or (() if negated else every)))
     ordered = not _OF_ORDER.isdisjoint(every)
-    return Wording(frozenset(said), frozenset(numbers), frozenset(names), negated, said, ordered)
+    return ContentWords(frozenset(said), frozenset(numbers), frozenset(names), negated, said, ordered)
 
 
 def share_within(words: frozenset[str], others: frozenset[str]) -> float:

@@ -16,14 +16,14 @@ _PIECES = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
     r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
 )
-_MOST_BYTES_A_TOKEN = 128
-_MOST_CHARS_READ_A_TOKEN = 8
+_MAX_BYTES_A_TOKEN = 128
+_MAX_CHARS_READ_A_TOKEN = 8
 
 
 def fits(text: str, budget: int) -> bool:
     size = len(text.encode())
     # A token is at least one byte, so most texts need no counting.
-    return size <= budget or (size <= budget * _MOST_BYTES_A_TOKEN and count(text) <= budget)
+    return size <= budget or (size <= budget * _MAX_BYTES_A_TOKEN and count(text) <= budget)
 
 
 def count(text: str) -> int:
@@ -45,7 +45,7 @@ def clip(text: str, budget: int) -> str:
     if len(text.encode()) <= budget:
         return text
     # No more than this is read from either end, so a huge text costs no more than a long one.
-    reach = budget * _MOST_CHARS_READ_A_TOKEN
+    reach = budget * _MAX_CHARS_READ_A_TOKEN
     encoding = _encoding()
     ids = encoding.encode_ordinary(text if len(text) <= 2 * reach else text[:reach] + text[-reach:])
     if len(ids) <= budget and len(text) <= 2 * reach:

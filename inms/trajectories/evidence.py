@@ -43,7 +43,7 @@ class BranchPoint(NamedTuple):
     branches: Sequence[tuple[Use, float]]
 
 
-class Contest(NamedTuple):
+class LabelGroup(NamedTuple):
     """Labels that compete. Those with one `subject` are held back together."""
 
     subject: str
@@ -54,18 +54,18 @@ class _Means:
     """Mean outcomes of a consumer: on one task if it has tried that, else on all."""
 
     def __init__(self, outcomes: Iterable[Outcome] = ()) -> None:
-        self._sums: dict[tuple[str, ...], float] = defaultdict(float)
-        self._counts: dict[tuple[str, ...], int] = defaultdict(int)
+        self.sums: dict[tuple[str, ...], float] = defaultdict(float)
+        self.counts: dict[tuple[str, ...], int] = defaultdict(int)
         for outcome in outcomes:
             for key in ((outcome.consumer, outcome.task), (outcome.consumer,)):
-                self._sums[key] += outcome.score
-                self._counts[key] += 1
+                self.sums[key] += outcome.score
+                self.counts[key] += 1
 
     def like(self, outcome: Outcome, without: "_Means | None" = None) -> float | None:
         without = without or _Means()
         for key in ((outcome.consumer, outcome.task), (outcome.consumer,)):
-            if count := self._counts[key] - without._counts[key]:
-                return (self._sums[key] - without._sums[key]) / count
+            if count := self.counts[key] - without.counts[key]:
+                return (self.sums[key] - without.sums[key]) / count
         return None
 
 
@@ -88,22 +88,24 @@ class Evidence:
 
     @cached_property
     def doubted(self) -> frozenset[str]:
-        return frozenset(author for author, edges in self._edges.items() if _at_best(edges) < 0)
+        return frozenset(
+            author for author, advantages in self._advantages.items() if _upper_bound(advantages) < 0
+        )
 
     def about(self, author: str, consumer: str) -> Features:
         """Coarse, so that a ranker cannot tell like producers apart by their noise."""
         return {
-            "producer_edge": round(20 * self._mean_edges.get(author, 0)) / 20,
+            "producer_edge": round(20 * self._mean_advantages.get(author, 0)) / 20,
             "consumer_success": round(self._successes.get(consumer, _EVEN_CHANCE), 1),
         }
 
-    def contests(self) -> list[Contest]:
+    def label_groups(self) -> list[LabelGroup]:
         """A logged run shows one chunk at each step, so it competes with the consumer's other runs at that step.
 
         Doubted producers are left out: they are ranked last whatever a ranker says.
         """
-        contests = [
-            Contest(point.task, self._labels(point.consumer, point.branches)) for point in self._points
+        label_groups = [
+            LabelGroup(point.task, self._labels(point.consumer, point.branches)) for point in self._points
         ]
         logged = defaultdict(list)
         for outcome, gain in self._gains:
@@ -112,8 +114,8 @@ class Evidence:
         for (consumer, _), labelled in logged.items():
             for start in range(0, len(labelled), _LOGGED_GROUP):
                 labels = self._labels(consumer, labelled[start : start + _LOGGED_GROUP])
-                contests.append(Contest(f"{consumer} {start}", labels))
-        return contests
+                label_groups.append(LabelGroup(f"{consumer} {start}", labels))
+        return label_groups
 
     def memory_ids(self) -> set[str]:
         uses = [use for outcome in self._outcomes for use in outcome.uses]
@@ -133,28 +135,28 @@ class Evidence:
         return [(outcome, outcome.score - base) for outcome, base in baselines if base is not None]
 
     @cached_property
-    def _edges(self) -> dict[str, list[float]]:
+    def _advantages(self) -> dict[str, list[float]]:
         """Each producer's gains over the alternatives, which a hard task lowers alike."""
         guided_by = defaultdict(list)
         for outcome in self._outcomes:
             # Failures run longer and so meet more producers. Were each blamed, all would look bad.
             for author, _ in Counter(use.author for use in outcome.uses).most_common(1):
                 guided_by[author].append(outcome)
-        edges, every_run = defaultdict(list), _Means(self._outcomes)
+        advantages, every_run = defaultdict(list), _Means(self._outcomes)
         for author, outcomes in guided_by.items():
             its_runs = _Means(outcomes)
             for outcome in outcomes:
                 others = every_run.like(outcome, without=its_runs)
-                edges[author].append(outcome.score - (_EVEN_CHANCE if others is None else others))
+                advantages[author].append(outcome.score - (_EVEN_CHANCE if others is None else others))
         for point in self._points:
             for author, gains in _by_author(point).items():
                 rivals = [gain for use, gain in point.branches if use.author != author]
-                edges[author].append(_mean(gains) - _mean(rivals or [0]))
-        return dict(edges)
+                advantages[author].append(_mean(gains) - _mean(rivals or [0]))
+        return dict(advantages)
 
     @cached_property
-    def _mean_edges(self) -> dict[str, float]:
-        return {author: _mean([*edges, *_PADDING]) for author, edges in self._edges.items()}
+    def _mean_advantages(self) -> dict[str, float]:
+        return {author: _mean([*advantages, *_PADDING]) for author, advantages in self._advantages.items()}
 
     @cached_property
     def _successes(self) -> dict[str, float]:
@@ -169,8 +171,8 @@ def standard_error(values: Sequence[float]) -> float:
     return math.sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values))
 
 
-def _at_best(edges: Sequence[float]) -> float:
-    padded = [*edges, *_PADDING]
+def _upper_bound(advantages: Sequence[float]) -> float:
+    padded = [*advantages, *_PADDING]
     return _mean(padded) + _STANDARD_ERRORS * standard_error(padded)
 
 

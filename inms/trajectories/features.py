@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from inms.protocols import Embedder
+from inms.retrieval.embedders import TextEmbedder
 from inms.text.words import WORD
 from inms.trajectories.keys import Moment, moment_of
 from inms.trajectories.steps import WINDOW, Step, Trajectory, shortened
@@ -90,8 +90,8 @@ class Options:
         return Match(*max(alike.items(), key=itemgetter(1)))
 
 
-def describe(
-    now: Moment, chunks: Sequence[Chunk], places: Sequence[int], options: Options, embedder: Embedder
+def extract_features(
+    now: Moment, chunks: Sequence[Chunk], places: Sequence[int], options: Options, embedder: TextEmbedder
 ) -> list[Features]:
     """The features of the chunks at `places` in a shortlist, but for those of producer and consumer."""
     nexts = [options.nearest(chunk.steps[options.first_near(chunk.steps)].action).action for chunk in chunks]
@@ -115,7 +115,7 @@ def describe(
 
 
 def _likeness(
-    text: str, others: Sequence[str], places: Sequence[int], embedder: Embedder
+    text: str, others: Sequence[str], places: Sequence[int], embedder: TextEmbedder
 ) -> dict[str, Sequence[float]]:
     """A text against the others at `places`. A word weighs by how rare it is among all of them."""
     ours, theirs = _words(text), [_words(others[place]) for place in places]

@@ -10,17 +10,17 @@ from itertools import takewhile
 from operator import or_
 from typing import NamedTuple, TypeAlias
 
+from inms.access.scope import Scope
 from inms.errors import InmsError, InputError, SettingsError, StorageError
-from inms.ingest.secrets import without_secrets
 from inms.ledger.state import State
 from inms.limits import MAX_TEXT_CHARS, checked_string, without_unstorable
-from inms.protocols import Clock, TextModel
-from inms.retrieval.pool_embedder import VectorSpace
+from inms.protocols import Clock, Redact, TextModel
+from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.recall import Recall
-from inms.retrieval.search import Search
+from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures, monitoring
 from inms.trajectories import keys, planner
-from inms.trajectories.features import Chunk, Features, Options, describe
+from inms.trajectories.features import Chunk, Features, Options, extract_features
 from inms.trajectories.guidance import Guidance
 from inms.trajectories.keys import Moment
 from inms.trajectories.ranking import StepRanking
@@ -36,7 +36,7 @@ from inms.trajectories.steps import (
     without_tools,
 )
 from inms.trajectories.store import Consumer, TrajectoryStore
-from inms.types import Candidate, Scope, as_datetime
+from inms.types import as_datetime
 
 Replay: TypeAlias = Callable[[Sequence[Step], Guidance | None], float]
 
@@ -47,7 +47,7 @@ _FETCHED = 5 * SHORTLIST
 _STANDING_WEIGHT = 0.2
 
 
-def checked_now(task: str, steps: Steps, observation: str) -> Moment:
+def checked_moment(task: str, steps: Steps, observation: str) -> Moment:
     """Long text is cut as it would be if it were stored, so that like compares with like."""
     taken = tuple(Step(*map(shortened, step)) for step in checked_steps(steps))
     goal = without_unstorable(checked_string(task, "task")[:MAX_TEXT_CHARS])
@@ -78,20 +78,23 @@ class _Found(NamedTuple):
     chunk: Chunk
 
 
-class Guiding:
+class Guide:
     def __init__(
         self,
         store: TrajectoryStore,
-        vector_space: VectorSpace,
+        ranking: StepRanking,
+        embedder: PoolEmbedder,
         search: Search,
         recall: Recall,
         llm: TextModel | None,
+        without_secrets: Redact,
         clock: Clock,
         holdout: float,
     ) -> None:
-        self.store = store
-        self.ranking = StepRanking(store, clock)
-        self._vector_space = vector_space
+        self._store = store
+        self._ranking = ranking
+        self._without_secrets = without_secrets
+        self._embedder = embedder
         self._search = search
         self._recall = recall
         self._llm = llm
@@ -129,7 +132,7 @@ class Guiding:
             }
             for place, features in zip(places, self._features(request, nearest, places), strict=True)
         ]
-        self.store.note_branches(request.who, self._clock(), rows)
+        self._store.note_branches(request.who, self._clock(), rows)
         return len(rows)
 
     def is_needed(self, now: Moment, held: Guidance | None, choice: str) -> bool:
@@ -139,7 +142,7 @@ class Guiding:
             if self._llm is None:
                 raise SettingsError('planner="llm" needs a model. Pass llm= to the pool, or use "rule".')
             try:
-                return planner.read(self._llm(without_secrets(planner.question(now, held))))
+                return planner.read(self._llm(self._without_secrets(planner.question(now, held))))
             except InmsError as error:
                 failures.report("planner", error)
         return choice == "always" or planner.by_rule(now, held)
@@ -150,14 +153,14 @@ class Guiding:
             return None
         now, best = request.now, nearest[order[0]]
         try:
-            self.store.note_guidance(
+            self._store.note_guidance(
                 request.who,
                 self._clock(),
                 memory_id=best.run_id,
                 step=len(now.steps),
                 features=self._features(request, nearest, order[:1])[0],
                 run_id=run_id,
-                trail=None if run_id else keys.trails(now.task, now.steps)[-1],
+                trail=None if run_id else keys.path_hashes(now.task, now.steps)[-1],
             )
         except StorageError as error:
             # A ledger that is full or busy can still be read.
@@ -166,7 +169,7 @@ class Guiding:
 
     def _ranked(self, request: Request, name: str | None) -> tuple[list[_Found], list[int]]:
         """The shortlist, nearest first, and its places, best first."""
-        learned = self.ranking.of(request.who.domain, request.state)
+        learned = self._ranking.of(request.who.domain, request.state)
         ranker, evidence = learned.ranker(name), learned.evidence
         nearest = self._nearest(request, evidence.doubted)
         places, scores = range(len(nearest)), [found.chunk.similarity for found in nearest]
@@ -182,10 +185,10 @@ class Guiding:
         """The shortlist, nearest first. Doubted producers fill only the places that others leave."""
         state, scope = request.state, request.scope._replace(kind="step")
         # An empty pool needs no embedder.
-        if not (state.head and state.space and request.now.task.strip()):
+        if not (state.head and state.embedding_id and request.now.task.strip()):
             return []
-        self._vector_space.check(state.space)
-        [vector] = self._vector_space.embedder.embed([request.now.key])
+        self._embedder.check(state.embedding_id)
+        [vector] = self._embedder.embed([request.now.key])
         narrowed = doubted or request.tools is not None or scope.preference.discount
         near = self._search.nearest(state, vector, scope, _FETCHED if narrowed else SHORTLIST)
         usable = [key for key in near if request.can_take(key.answer)]
@@ -194,7 +197,7 @@ class Guiding:
             k._replace(similarity=k.similarity - less) for k, less in zip(usable, discounts, strict=True)
         ]
         best = sorted(usable, key=lambda key: (key.author in doubted, -key.similarity))[:SHORTLIST]
-        stored = self.store.runs({key.parent_id or "" for key in best})
+        stored = self._store.runs({key.parent_id or "" for key in best})
         runs = {row.id: (row, Trajectory.from_json(row.answer)) for row in stored}
         found = []
         for key in best:
@@ -210,7 +213,7 @@ class Guiding:
 
     def _features(self, request: Request, nearest: Sequence[_Found], places: Sequence[int]) -> list[Features]:
         chunks = [found.chunk for found in nearest]
-        described = describe(request.now, chunks, places, request.options, self._vector_space.embedder)
+        described = extract_features(request.now, chunks, places, request.options, self._embedder)
         return [
             {
                 name: round(float(value), 4)

@@ -48,7 +48,7 @@ def task_id(task: str) -> str:
     return _digest(" ".join(task.casefold().split()))
 
 
-def trails(task: str, steps: tuple[Step, ...]) -> list[str]:
+def path_hashes(task: str, steps: tuple[Step, ...]) -> list[str]:
     """A hash of the way to each moment of a run, the last included. It ties guidance to the run that had it."""
     found = [task_id(task)]
     for step in steps:

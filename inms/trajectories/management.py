@@ -4,32 +4,64 @@ from collections import defaultdict
 from statistics import fmean
 
 from inms.errors import InputError
+from inms.keywords import public_api
+from inms.ledger.database import Database
+from inms.ledger.records import RecordReader
 from inms.ledger.state import read_state
 from inms.limits import checked_name
-from inms.parts import Parts
-from inms.trajectories.ranking import Learned
-from inms.trajectories.results import Contribution, RankerReport
+from inms.trajectories.ranking import Learned, StepRanking
 from inms.trajectories.steps import Step, Trajectory
-from inms.types import Record
+from inms.trajectories.store import TrajectoryStore
+from inms.types import Contribution, RankerReport, Record
 
 
+@public_api
 class Trajectories:
-    """A `domain` here is that of the agents who ask for guidance."""
+    """The rankers of guidance, and what each agent's runs were worth. Get it from `pool.trajectories`."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._store = parts.guiding.store
+    def __init__(
+        self, database: Database, records: RecordReader, store: TrajectoryStore, ranking: StepRanking
+    ) -> None:
+        self._database = database
+        self._records = records
+        self._store = store
+        self._ranking = ranking
 
     def train(self, domain: str = "general") -> RankerReport:
-        """Fit the three rankers to the labels so far, and put the best in use. Needs the extra `rankers`."""
-        self._parts.guiding.ranking.train(checked_name(domain, "domain"))
+        """Fit the three rankers to the outcomes and roll-outs so far, and put the best in use.
+
+        Args:
+            domain: The domain of the agents that ask for guidance.
+
+        Returns:
+            Each ranker's score, and which is now in use.
+
+        Raises:
+            MissingExtraError: The extra `rankers` is not installed.
+        """
+        self._ranking.train(checked_name(domain, "domain"))
         return self.status(domain)
 
     def status(self, domain: str = "general") -> RankerReport:
+        """Read the result of the last training.
+
+        Args:
+            domain: The domain of the agents that ask for guidance.
+
+        Returns:
+            Each ranker's score, and which is in use.
+        """
         return self._learned(checked_name(domain, "domain")).report
 
     def attribution(self, domain: str | None = None) -> list[Contribution]:
-        """Every producer with a shared run, the most used first."""
+        """Report what each agent's shared runs did for others.
+
+        Args:
+            domain: Count only guidance given in this domain.
+
+        Returns:
+            One entry for each agent with a shared run, the most used first.
+        """
         domains = self._store.domains() if domain is None else [checked_name(domain, "domain")]
         evidence = [self._learned(name).evidence for name in domains]
         consumers: dict[str, dict[str, int]] = defaultdict(dict)
@@ -51,12 +83,22 @@ class Trajectories:
         return sorted(found, key=lambda each: (-each.uses, each.author))
 
     def steps(self, run: Record | str) -> list[Step]:
-        """All the steps of a stored run, given its record or its id."""
-        record = run if isinstance(run, Record) else self._parts.catalogue.record(checked_name(run, "id"))
+        """Read a stored run.
+
+        Args:
+            run: Its record or its id.
+
+        Returns:
+            All of its steps, in order.
+
+        Raises:
+            InputError: The pool has no such trajectory.
+        """
+        record = run if isinstance(run, Record) else self._records.record(checked_name(run, "id"))
         if record is None or record.kind != "trajectory":
             named = record.id if record else run
             raise InputError(f"The pool has no trajectory {named!r}. Pass the id of a guidance or a verdict.")
         return list(Trajectory.from_json(record.answer).steps)
 
     def _learned(self, domain: str) -> Learned:
-        return self._parts.guiding.ranking.of(domain, read_state(self._parts.database))
+        return self._ranking.of(domain, read_state(self._database))

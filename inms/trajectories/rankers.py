@@ -14,7 +14,7 @@ Model: TypeAlias = dict[str, Any]
 
 _EXTRA = "rankers"
 _GRADES = 10
-_MOST_PAIRS = 100_000
+_MAX_PAIRS = 100_000
 
 
 class Group(NamedTuple):
@@ -93,7 +93,7 @@ def _svmrank(groups: Sequence[Group]) -> Model:
         for one, other in combinations(range(len(group.rows)), 2)
         if group.utilities[one] != group.utilities[other]
     ]
-    pairs = pairs[:: 1 + len(pairs) // _MOST_PAIRS]
+    pairs = pairs[:: 1 + len(pairs) // _MAX_PAIRS]
     differences = np.array([group.rows[one] - group.rows[other] for group, one, other in pairs])
     stakes = np.array([group.utilities[one] - group.utilities[other] for group, one, other in pairs])
     differences, stakes = np.concatenate([differences, -differences]), np.concatenate([stakes, -stakes])

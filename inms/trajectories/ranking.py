@@ -12,10 +12,9 @@ from inms.runtime import failures
 from inms.trajectories import selection
 from inms.trajectories.evidence import BranchPoint, Evidence, Outcome, Use
 from inms.trajectories.rankers import KINDS, Ranker
-from inms.trajectories.results import RankerReport
 from inms.trajectories.selection import DENSE
 from inms.trajectories.store import TrajectoryStore
-from inms.types import as_datetime
+from inms.types import RankerReport, as_datetime
 
 # Producers are judged on this many of the latest runs and branches, so that old faults fade.
 _RUNS, _BRANCHES = 1_000, 5_000
@@ -35,14 +34,14 @@ class Trained:
 
 @dataclass(frozen=True)
 class Learned:
-    marks: tuple[object, ...]
+    versions: tuple[object, ...]
     evidence: Evidence
     trained: Trained
-    is_sound: bool
+    is_valid: bool
 
     @property
     def report(self) -> RankerReport:
-        return self.trained.report if self.is_sound else _untrained(self.trained.report.domain).report
+        return self.trained.report if self.is_valid else _untrained(self.trained.report.domain).report
 
     def ranker(self, name: str | None) -> Ranker | None:
         """The named one, or the one in use. None is dense order."""
@@ -63,26 +62,26 @@ class StepRanking:
         self._learned: dict[str, Learned] = {}
 
     def of(self, domain: str, state: State) -> Learned:
-        revision, version = self._store.marks(domain)
-        marks, known = (revision, version, state.head, state.revision), self._learned.get(domain)
-        if known and known.marks == marks:
+        revision, version = self._store.versions(domain)
+        versions, known = (revision, version, state.head, state.revision), self._learned.get(domain)
+        if known and known.versions == versions:
             return known
         trained = known.trained if known and known.trained.version == version else self._load(domain, version)
         # One run's part cannot be taken out of a fitted model.
-        is_sound = self._store.all_accepted(trained.memory_ids)
-        if not is_sound:
+        is_valid = self._store.all_accepted(trained.memory_ids)
+        if not is_valid:
             failures.warn_once(
                 f"The rankers of the domain {domain!r} learned from a run that was since withdrawn, so guidance "
                 "is in dense order. Run `inms trajectories train`."
             )
         if len(self._learned) >= _CACHED_DOMAINS:
             self._learned.clear()
-        learned = self._learned[domain] = Learned(marks, self._evidence(domain, False), trained, is_sound)
+        learned = self._learned[domain] = Learned(versions, self._evidence(domain, False), trained, is_valid)
         return learned
 
     def train(self, domain: str) -> None:
         evidence = self._evidence(domain, True)
-        chosen = selection.select(evidence.contests())
+        chosen = selection.choose_ranker(evidence.label_groups())
         about = {"trained_at": self._clock(), "memory_ids": sorted(evidence.memory_ids())}
         self._store.save(domain, chosen._asdict() | about)
 

@@ -1,48 +1,70 @@
 """The write path for trajectories: a successful run goes to the gate, and every run's outcome is logged."""
 
 import uuid
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import Protocol
 
 from inms.errors import StorageError
-from inms.ingest.worker import promised
-from inms.parts import Parts
 from inms.retrieval.injection import without_injection
 from inms.runtime import failures
+from inms.runtime.executor import uncancellable
 from inms.trajectories import keys
 from inms.trajectories.steps import (
     Step,
     Trajectory,
     shortened,
 )
-from inms.trajectories.store import Consumer
-from inms.types import Offer, Pair, Verdict
+from inms.trajectories.store import Consumer, TrajectoryStore
+from inms.types import Pair, Submission, Verdict
 
 
-def record(parts: Parts, pair: Pair, run: Trajectory, offer: Offer, *, wait: bool) -> Future[Verdict]:
-    """`pair` has the task, and all that is known of the writer."""
-    store, who = parts.guiding.store, Consumer(pair.author, pair.domain, pair.tenant)
-    trails = keys.trails(pair.prompt, tuple(Step("", shortened(step.action)) for step in run.steps))
-    had = store.guidance_of(who, pair.created_at, pair.run_id, trails)
+class Submitter(Protocol):
+    """Takes a memory through the gate. `inms.ingest.worker` implements it."""
 
-    def note_outcome(pair_id: str | None) -> None:
-        score = float(run.success) if run.reward is None and run.success is not None else run.reward
-        about = {"run_id": pair.run_id or uuid.uuid4().hex, "task": trails[0], "score": score}
+    def judge_now(self, pair: Pair, submission: Submission) -> Verdict: ...
+
+    def judge_later(self, offered: Sequence[Pair], submission: Submission) -> list[Future[Verdict]]: ...
+
+
+class Recorder:
+    def __init__(
+        self, store: TrajectoryStore, submitter: Submitter, threshold_of: Callable[[str], float]
+    ) -> None:
+        self._store = store
+        self._submitter = submitter
+        self._threshold_of = threshold_of
+
+    def record(self, task: Pair, run: Trajectory, submission: Submission, *, wait: bool) -> Future[Verdict]:
+        """`task` has the task as its prompt, and all that is known of the writer."""
+        consumer = Consumer(task.author, task.domain, task.tenant)
+        path = keys.path_hashes(task.prompt, tuple(Step("", shortened(step.action)) for step in run.steps))
+        guidance = self._store.guidance_of(consumer, task.created_at, task.run_id, path)
+        if reason := _why_unsuccessful(run, self._threshold_of(task.domain)):
+            verdict = uncancellable(
+                Verdict(status="rejected", reason=f"{reason} Only successful runs are shared.")
+            )
+        else:
+            sources = tuple(dict.fromkeys((*task.sources, *guidance.values())))
+            pair = replace(
+                task, kind="trajectory", answer=run.mapped(without_injection).to_json(), sources=sources
+            )
+            if wait:
+                verdict = uncancellable(self._submitter.judge_now(pair, submission))
+            else:
+                [verdict] = self._submitter.judge_later([pair], submission)
+        outcome = {
+            "run_id": task.run_id or uuid.uuid4().hex,
+            "task": path[0],
+            "score": float(run.success) if run.reward is None and run.success is not None else run.reward,
+            "pair_id": verdict.result().id if verdict.done() else task.id,
+        }
         try:
-            store.note_outcome(who, pair.created_at, had, pair_id=pair_id, **about)
+            self._store.note_outcome(consumer, task.created_at, guidance, **outcome)
         except StorageError as error:
             failures.report("attribution", error)
-
-    if reason := _why_unsuccessful(run, parts.judging.threshold(pair.domain)):
-        note_outcome(None)
-        return promised(Verdict(status="rejected", reason=f"{reason} Only successful runs are shared."))
-    sources = tuple(dict.fromkeys((*pair.sources, *had.values())))
-    pair = replace(pair, kind="trajectory", answer=run.mapped(without_injection).to_json(), sources=sources)
-    verdict = (
-        promised(parts.worker.judge_now(pair, offer)) if wait else parts.worker.judge_later([pair], offer)[0]
-    )
-    note_outcome(verdict.result().id if verdict.done() else pair.id)
-    return verdict
+        return verdict
 
 
 def _why_unsuccessful(run: Trajectory, threshold: float) -> str | None:

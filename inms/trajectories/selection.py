@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from inms.trajectories import rankers
-from inms.trajectories.evidence import Contest, standard_error
+from inms.trajectories.evidence import LabelGroup, standard_error
 from inms.trajectories.rankers import Group, Model, Ranker
 
 DENSE = "dense"
-FEWEST_CONTESTS = 10
+MIN_LABEL_GROUPS = 10
 _FOLDS = 3
 
 
@@ -21,17 +21,21 @@ class Selection(NamedTuple):
     models: dict[str, Model]
 
 
-def select(contests: Sequence[Contest]) -> Selection:
+def choose_ranker(label_groups: Sequence[LabelGroup]) -> Selection:
     """Each contest is scored by models that never saw its subject. The stored ones are then fitted to all."""
-    labels = sum(len(contest.labels) for contest in contests)
-    telling = [contest for contest in contests if len({utility for _, utility in contest.labels}) > 1]
-    if len(telling) < FEWEST_CONTESTS:
+    labels = sum(len(label_group.labels) for label_group in label_groups)
+    informative = [
+        label_group for label_group in label_groups if len({utility for _, utility in label_group.labels}) > 1
+    ]
+    if len(informative) < MIN_LABEL_GROUPS:
         return Selection(DENSE, {}, labels, {})
-    names = sorted({name for contest in telling for features, _ in contest.labels for name in features})
-    groups = [_group(contest, names) for contest in telling]
-    folds = _folds(telling)
+    names = sorted(
+        {name for label_group in informative for features, _ in label_group.labels for name in features}
+    )
+    groups = [_group(label_group, names) for label_group in informative]
+    folds = _folds(informative)
     picked = {DENSE: np.array([_utility(g, g.rows[:, names.index("similarity")]) for g in groups])}
-    picked |= {kind: _held_back(kind, groups, folds, names) for kind in rankers.KINDS}
+    picked |= {kind: _cross_validated(kind, groups, folds, names) for kind in rankers.KINDS}
     scores = {kind: float(utilities.mean()) for kind, utilities in picked.items()}
     best = max(rankers.KINDS, key=scores.__getitem__)
     # The best of three is ahead by chance alone more often than not.
@@ -42,26 +46,28 @@ def select(contests: Sequence[Contest]) -> Selection:
     )
 
 
-def _group(contest: Contest, names: Sequence[str]) -> Group:
-    features, utilities = zip(*contest.labels, strict=True)
+def _group(label_group: LabelGroup, names: Sequence[str]) -> Group:
+    features, utilities = zip(*label_group.labels, strict=True)
     return Group(rankers.as_rows(features, names), np.array(utilities, np.float64))
 
 
-def _folds(contests: Sequence[Contest]) -> list[int]:
-    subjects = {subject: place for place, subject in enumerate(sorted({c.subject for c in contests}))}
-    places = [subjects[c.subject] for c in contests] if len(subjects) >= _FOLDS else range(len(contests))
+def _folds(label_groups: Sequence[LabelGroup]) -> list[int]:
+    subjects = {subject: place for place, subject in enumerate(sorted({c.subject for c in label_groups}))}
+    places = (
+        [subjects[c.subject] for c in label_groups] if len(subjects) >= _FOLDS else range(len(label_groups))
+    )
     return [place % _FOLDS for place in places]
 
 
-def _held_back(
+def _cross_validated(
     kind: str, groups: Sequence[Group], folds: Sequence[int], names: Sequence[str]
 ) -> rankers.Matrix:
     placed = list(zip(groups, folds, strict=True))
-    blind_to = [
+    fold_rankers = [
         Ranker(rankers.fit(kind, [group for group, fold in placed if fold != held], names))
         for held in range(_FOLDS)
     ]
-    return np.array([_utility(group, blind_to[fold].score_rows(group.rows)) for group, fold in placed])
+    return np.array([_utility(group, fold_rankers[fold].score_rows(group.rows)) for group, fold in placed])
 
 
 def _utility(group: Group, scores: rankers.Matrix) -> float:

@@ -9,17 +9,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Column,
     ColumnElement,
     Connection,
-    Double,
-    Index,
-    Integer,
     Select,
     Table,
-    Text,
     case,
     delete,
     func,
@@ -29,74 +22,21 @@ from sqlalchemy import (
     update,
 )
 
-from inms.learning.store import feedback
 from inms.ledger.database import Database
-from inms.ledger.tables import AnyRow, metadata, pairs, uses
+from inms.ledger.tables import (
+    AnyRow,
+    branches,
+    feedback,
+    guidance,
+    outcomes,
+    pairs,
+    step_rankers,
+    uses,
+)
 
 # Guidance that no run has claimed within this time was given to a run that was abandoned.
 _OPEN_SECONDS = 86_400
 
-
-def _log(name: str, *own: Column[Any] | Index) -> Table:
-    return Table(
-        name,
-        metadata,
-        Column("id", Text, primary_key=True),
-        Column("consumer", Text, nullable=False),
-        Column("domain", Text, nullable=False),
-        Column("tenant", Text, nullable=False),
-        Column("created_at", Double, nullable=False),
-        *own,
-    )
-
-
-def _chunk_columns() -> list[Column[Any]]:
-    return [
-        Column("memory_id", Text, nullable=False),
-        Column("step", Integer, nullable=False),
-        Column("features", JSON, nullable=False),
-    ]
-
-
-# Where the consumer named no run, `trail` waits for the run that came the same way.
-guidance = _log(
-    "inms_guidance",
-    *_chunk_columns(),
-    Column("run_id", Text),
-    Column("trail", Text),
-    Index("inms_guidance_by_run", "run_id"),
-    Index("inms_guidance_by_trail", "trail"),
-    Index("inms_guidance_by_memory", "memory_id"),
-)
-
-branches = _log(
-    "inms_branches",
-    *_chunk_columns(),
-    Column("point", Text, nullable=False),
-    Column("task", Text, nullable=False),
-    Column("utility", Double, nullable=False),
-    Index("inms_branches_by_time", "domain", "created_at"),
-)
-
-# With no `score`, the judge's verdict on the run `pair_id` stands for it.
-outcomes = _log(
-    "inms_outcomes",
-    Column("run_id", Text, nullable=False),
-    Column("task", Text, nullable=False),
-    Column("score", Double),
-    Column("pair_id", Text),
-    Index("inms_outcomes_by_time", "domain", "created_at"),
-)
-
-# `revision` rises with each outcome and roll-out in the domain. `version` is new with each training.
-step_rankers = Table(
-    "inms_step_rankers",
-    metadata,
-    Column("domain", Text, primary_key=True),
-    Column("revision", BigInteger, nullable=False),
-    Column("version", Text),
-    Column("trained", JSON(none_as_null=True)),
-)
 
 _THUMBS = select(func.avg(case((feedback.c.good, 1.0), else_=0.0))).where(
     feedback.c.run_id == outcomes.c.run_id
@@ -137,14 +77,14 @@ class TrajectoryStore:
                 self._note_uses(connection, row["run_id"], [row["memory_id"]])
 
     def guidance_of(
-        self, who: Consumer, now: float, run_id: str | None, trails: Sequence[str]
+        self, who: Consumer, now: float, run_id: str | None, path_hashes: Sequence[str]
     ) -> dict[str, str]:
         """The guidance that a run had, as each entry's id and its memory's."""
         its_own = (
             [guidance.c.run_id == run_id]
             if run_id
             else [
-                self._database.among(guidance.c.trail, list(trails)),
+                self._database.among(guidance.c.trail, list(path_hashes)),
                 guidance.c.created_at > now - _OPEN_SECONDS,
             ]
         )
@@ -212,7 +152,7 @@ class TrajectoryStore:
     def domains(self) -> list[str]:
         return [row.domain for row in self._database.rows(select(step_rankers.c.domain))]
 
-    def marks(self, domain: str) -> tuple[int, str | None]:
+    def versions(self, domain: str) -> tuple[int, str | None]:
         """The revision of a domain's evidence, and the version of its rankers."""
         rows = self._database.rows(
             select(step_rankers.c.revision, step_rankers.c.version).where(*_within(step_rankers, domain))
@@ -237,7 +177,7 @@ class TrajectoryStore:
         connection.execute(self._database.insert(uses).on_conflict_do_nothing(), rows)
 
 
-def forget_tenant(connection: Connection, tenant: str) -> None:
+def forget_tenant_guidance(connection: Connection, tenant: str) -> None:
     """Drop what the tenant's runs showed, and the rankers that may have learned from it."""
     connection.execute(
         delete(uses).where(uses.c.run_id.in_(select(guidance.c.run_id).where(guidance.c.tenant == tenant)))
@@ -250,7 +190,7 @@ def forget_tenant(connection: Connection, tenant: str) -> None:
         connection.execute(delete(log).where(log.c.tenant == tenant))
 
 
-def erase(connection: Connection) -> None:
+def erase_forgotten_guidance(connection: Connection) -> None:
     """Drop all that was measured on forgotten runs, and the rankers that learned from them."""
     gone = select(pairs.c.id).where(pairs.c.status == "forgotten", pairs.c.kind == "trajectory")
     if not (ids := set(connection.scalars(gone))):

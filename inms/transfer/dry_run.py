@@ -1,27 +1,25 @@
-"""Opens a ledger for reading alone. It needs no embedder, and starts no background work."""
+"""Opens a ledger for a dry run of an import. It needs no embedder, and starts no background work."""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from inms import settings
 from inms.access.management import Access
 from inms.access.policy import read_policy
 from inms.access.store import AccessStore
 from inms.errors import InputError, StorageError
 from inms.ledger import migrations
-from inms.ledger.database import Database
+from inms.ledger.changes import Changes
 from inms.ledger.opening import connect_ledger, has_ledger, open_ledger, pool_folder
-from inms.parts import Parts
 from inms.settings import PoolSettings
+from inms.transfer.importers import DryRunImporter, Importer
 
 
 @contextmanager
-def untouched(chosen: PoolSettings) -> Iterator[Database]:
-    """For a dry run: nothing is made or upgraded. Where there is no pool yet, an empty one stands in,
-    under the policy that the settings name.
-    """
+def dry_run_importer(chosen: PoolSettings) -> Iterator[Importer]:
+    """Nothing is created or upgraded. If there is no pool yet, a temporary one with the settings' policy stands in."""
     folder = pool_folder(chosen)
     if file := next((each for each in (folder, *folder.parents) if each.is_file()), None):
         raise StorageError(f"{file} is a file, so {folder} cannot hold a pool. Name a folder.")
@@ -34,22 +32,14 @@ def untouched(chosen: PoolSettings) -> Iterator[Database]:
                         "INMS_POLICY differs from the pool's policy, which an import would replace and a dry "
                         "run cannot. Put it in force with `inms policy apply`, or unset INMS_POLICY."
                     )
-                yield database
+                yield DryRunImporter(database)
                 return
             if migrations.stored_format(database):
                 raise StorageError(
                     f"The pool at {database.location} has an older format, which a dry run leaves as it is. "
                     "Upgrade it first, with `inms doctor`."
                 )
-    with TemporaryDirectory() as scratch:
-        stand_in = settings.checked(PoolSettings, {"path": scratch})
-        if chosen.policy is not None:
-            parts = Parts(
-                stand_in, time.time, llm=None, judge="none", embedder=None, redact=None, visiting=True
-            )
-            try:
-                Access(parts).apply_policy(chosen.policy)
-            finally:
-                parts.close(0)
-        with closing(open_ledger(stand_in)) as empty:
-            yield empty
+    with TemporaryDirectory() as scratch, closing(open_ledger(PoolSettings(path=Path(scratch)))) as empty:
+        if policy is not None:
+            Access(AccessStore(empty), Changes(empty, time.time), time.time).apply_policy(policy)
+        yield DryRunImporter(empty)

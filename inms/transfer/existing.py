@@ -11,30 +11,30 @@ from inms.ledger.tables import pairs
 from inms.types import Pair
 
 Key: TypeAlias = tuple[str, str, str, str]
-Fate: TypeAlias = Literal[
+ImportStatus: TypeAlias = Literal[
     "new", "accepted", "review", "restored", "duplicate", "rejected", "refused", "failed", "skipped"
 ]
 
 # The gate has yet to hear these, so offering them again is right.
-UNHEARD = ("failed", "skipped")
+UNJUDGED_STATUSES = ("failed", "skipped")
 _HELD = pairs.c.id, pairs.c.status, pairs.c.reviewer
 
 
 class Outcome(NamedTuple):
     """A memory is `rejected` by a judge or an earlier decision, and `refused` before any could be made."""
 
-    fate: Fate
+    status: ImportStatus
     reason: str = ""
     id: str | None = None
 
 
-class Held(NamedTuple):
+class StoredMemory(NamedTuple):
     id: str
     status: str
     reviewer: str | None = None
 
     @property
-    def is_a_judges_no(self) -> bool:
+    def rejected_by_judge(self) -> bool:
         """Another judge, or none, may overturn that. A reviewer's word holds under any."""
         return self.status == "rejected" and not self.reviewer
 
@@ -48,7 +48,7 @@ def key_of(pair: Pair) -> Key:
     return fingerprint(pair.prompt, pair.answer), pair.tenant, pair.domain, pair.space
 
 
-class Holdings:
+class ExistingMemories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -56,15 +56,16 @@ class Holdings:
         with self._database.read() as connection:
             return not connection.scalar(select(exists().select_from(pairs)))
 
-    def by_id(self, ids: Collection[str]) -> dict[str, Held]:
+    def by_id(self, ids: Collection[str]) -> dict[str, StoredMemory]:
         query = select(*_HELD).where(self._database.among(pairs.c.id, list(ids)))
         with self._database.read() as connection:
-            return {row.id: Held(*row) for row in connection.execute(query)}
+            return {row.id: StoredMemory(*row) for row in connection.execute(query)}
 
-    def by_key(self, keys: Sequence[Key]) -> dict[Key, Held]:
+    def by_key(self, keys: Sequence[Key]) -> dict[Key, StoredMemory]:
         key = (pairs.c.fingerprint, pairs.c.tenant, pairs.c.domain, pairs.c.space)
         alike = self._database.among(pairs.c.fingerprint, list({key[0] for key in keys}))
         rows = self._database.rows(select(*_HELD, *key).where(alike))
         return {
-            (row.fingerprint, row.tenant, row.domain, row.space): Held(*row[: len(_HELD)]) for row in rows
+            (row.fingerprint, row.tenant, row.domain, row.space): StoredMemory(*row[: len(_HELD)])
+            for row in rows
         }

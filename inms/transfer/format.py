@@ -1,6 +1,6 @@
 """The lines of an export. Files outlive releases: raise VERSION with any change, and keep reading older ones.
 
-A field has the name of the ledger's column that it fills.
+A field has the key of the ledger's column that it fills. An alias keeps the name that it has in files.
 """
 
 from dataclasses import dataclass, field
@@ -11,9 +11,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer, TypeAdapter
 
 from inms.access.policy import SpaceName, read_policy
-from inms.limits import checked_moment, checked_name, checked_note, checked_string, checked_text
-from inms.statuses import Status
-from inms.types import COMMON, COMMON_SPACE, Pair, as_datetime
+from inms.limits import checked_name, checked_note, checked_string, checked_text, checked_time
+from inms.types import COMMON_SPACE, NO_TENANT, Pair, Status, as_datetime
 
 VERSION = 1
 
@@ -22,7 +21,7 @@ def _timestamp(written: object) -> float:
     moment = datetime.fromisoformat(checked_string(written, "time"))
     if moment.tzinfo is None:
         raise ValueError("It has no time zone")
-    return checked_moment(moment, "The time")
+    return checked_time(moment, "The time")
 
 
 Time = Annotated[float, BeforeValidator(_timestamp), PlainSerializer(lambda at: as_datetime(at).isoformat())]
@@ -45,14 +44,14 @@ class Entry:
     @classmethod
     def of(cls, row: Any) -> Self:
         values = {name: row[name] for name in cls.columns()}
-        return cls(**values | ({"tenant": None} if values.get("tenant") == COMMON else {}))
+        return cls(**values | ({"tenant": None} if values.get("tenant") == NO_TENANT else {}))
 
     def row(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in self.columns()}
-        return values | ({"tenant": values["tenant"] or COMMON} if "tenant" in values else {})
+        return values | ({"tenant": values["tenant"] or NO_TENANT} if "tenant" in values else {})
 
     def line(self) -> str:
-        return self._adapter().dump_json(self, exclude_none=True).decode()
+        return self._adapter().dump_json(self, exclude_none=True, by_alias=True).decode()
 
     @classmethod
     @cache
@@ -131,7 +130,7 @@ class Memory(Entry):
     judge: Text | None = None
     rubric: Name | None = None
     gate: Name | None = None
-    rigour: Annotated[int, Field(ge=0, le=2)] = 0
+    judge_strength: Annotated[int, Field(ge=0, le=2, alias="rigour")] = 0
     standing: Annotated[float, Field(ge=-2, le=2)] = 0
     unreviewed: bool = False
     needs_review: bool = False

@@ -6,18 +6,18 @@ from inms.access.policy import read_policy
 from inms.access.rights import OPEN_TO_ALL, SpaceRules
 from inms.access.store import AccessStore
 from inms.errors import InputError
-from inms.ingest.admission import fault_of
+from inms.ingest.admission import rejection_reason
 from inms.ingest.screening import Screening
 from inms.ingest.secrets import without_secrets
-from inms.ledger import audit
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import retired
+from inms.ledger.fingerprints import retired_fingerprint
+from inms.moderation.audit import audit_events
 from inms.trajectories.steps import checked_trajectory
-from inms.transfer.existing import UNHEARD, Held, Holdings, Key, Outcome, key_of
+from inms.transfer.existing import UNJUDGED_STATUSES, ExistingMemories, Key, Outcome, StoredMemory, key_of
 from inms.transfer.format import Forgotten, Grant, Instructions, Memory, Space
 from inms.transfer.parsing import Export
-from inms.transfer.submitting import Offered
-from inms.types import COMMON_SPACE, Offer, Pair
+from inms.transfer.submitting import PairToImport
+from inms.types import COMMON_SPACE, Pair, Submission
 
 # How the audit trail marks an import into an empty pool, so that one which was cut short can go on.
 BEGUN, FINISHED = "first import begun", "first import finished"
@@ -37,27 +37,27 @@ class Plan:
         self.notes: list[str] = []
         self.settled: dict[int, Outcome] = {}
         self.restored: dict[int, tuple[Memory, str]] = {}
-        self.offered: dict[int, Offered] = {}
-        self._holdings = Holdings(database)
+        self.offered: dict[int, PairToImport] = {}
+        self._existing = ExistingMemories(database)
         self._trusted = trusted
         self._judge_again = judge_again
-        was_cut_short = [event.action for event in audit.events(database, 1, subject=export.digest)] == [
+        was_cut_short = [event.action for event in audit_events(database, 1, subject=export.digest)] == [
             BEGUN
         ]
-        self.founds_pool = was_cut_short or self._holdings.is_empty()
-        self.takes_rules = trusted or self.founds_pool
+        self.is_first_import = was_cut_short or self._existing.is_empty()
+        self.takes_rules = trusted or self.is_first_import
         self.keeps_verdicts = self.takes_rules and not judge_again
         self._plan_rules(AccessStore(database))
         self._plan_memories()
 
     def _plan_rules(self, store: AccessStore) -> None:
         export, own_policy = self.export, store.policy()
-        self.new_policy = export.policy if self.founds_pool and not own_policy else {}
+        self.new_policy = export.policy if self.is_first_import and not own_policy else {}
         self.policy = read_policy(own_policy or self.new_policy)
         if export.policy not in ({}, own_policy or self.new_policy):
             self.notes.append("The file's policy differs from this pool's, which stands.")
         ours = {space.name: space for space in store.spaces()}
-        if self.founds_pool and ours[COMMON_SPACE] is OPEN_TO_ALL:
+        if self.is_first_import and ours[COMMON_SPACE] is OPEN_TO_ALL:
             del ours[COMMON_SPACE]
         theirs = {space.name: SpaceRules(**space.row()) for space in export.all(Space)}
         # A space that the file does not describe is as closed as a new one.
@@ -69,7 +69,7 @@ class Plan:
         entries = {grant.model_dump_json() for grant in read_policy(own_policy).grants}
         unknown = [g for g in export.all(Grant) if g.id not in known and g.policy_entry not in entries]
         # Under the file's own policy a new pool has its spaces already, but not the grants that were made by hand.
-        by_policy = self.policy.spaces if self.founds_pool and own_policy == export.policy else {}
+        by_policy = self.policy.spaces if self.is_first_import and own_policy == export.policy else {}
         self.grants = [g for g in unknown if g.space in made or (g.space in by_policy and not g.policy_entry)]
         self._handovers = [grant for grant in unknown if grant.space is None and self.takes_rules]
         if left := len(unknown) - len(self.grants) - len(self._handovers):
@@ -80,7 +80,7 @@ class Plan:
 
     def _plan_memories(self) -> None:
         memories, gone = self.export.memories, self.export.all(Forgotten)
-        held = self._holdings.by_id([memory.id for memory in memories] + [entry.id for entry in gone])
+        held = self._existing.by_id([memory.id for memory in memories] + [entry.id for entry in gone])
         screened: dict[int, Memory] = {}
         seen = set()
         for position, memory in enumerate(memories):
@@ -102,12 +102,12 @@ class Plan:
         # A handover opens only memories that come with it.
         arriving = {memories[position].id for position in (*self.restored, *self.offered)}
         for grant in self._handovers:
-            if ids := [id for id in grant.memory_ids if id in arriving or self.founds_pool]:
+            if ids := [id for id in grant.memory_ids if id in arriving or self.is_first_import]:
                 self.grants.append(replace(grant, memory_ids=ids))
         self._note_differences(held, screened)
 
-    def _met(self, memory: Memory, held: Held | None) -> Outcome | None:
-        if held and (self.keeps_verdicts or held.status not in UNHEARD):
+    def _met(self, memory: Memory, held: StoredMemory | None) -> Outcome | None:
+        if held and (self.keeps_verdicts or held.status not in UNJUDGED_STATUSES):
             return Outcome("duplicate", id=held.id) if held.status == memory.status else held.outcome()
         if barred := self._barred.get(memory.space):
             return Outcome("refused", barred)
@@ -127,7 +127,7 @@ class Plan:
             not self._trusted
             and memory.status == "accepted"
             and not memory.reviewer
-            and (fault := fault_of(pair))
+            and (fault := rejection_reason(pair))
         ):
             return Outcome("refused", fault)
         texts = {"prompt": pair.prompt, "answer": pair.answer, "evidence": pair.evidence}
@@ -138,22 +138,22 @@ class Plan:
     def _place(self, screened: dict[int, Memory], in_file: set[str]) -> None:
         """A withdrawn memory may have a later twin, to which it must leave its fingerprint."""
         keys = {position: key_of(memory.pair()) for position, memory in screened.items()}
-        taken: dict[Key, Held] = self._holdings.by_key(list(keys.values()))
+        taken: dict[Key, StoredMemory] = self._existing.by_key(list(keys.values()))
         texts = {entry.version: entry.text for entry in self.export.all(Instructions)}
         for position in sorted(screened, key=lambda at: (screened[at].status in _WITHDRAWN, at)):
             memory, key = screened[position], keys[position]
             twin = taken.get(key)
             if twin and twin.id in in_file and memory.status in _WITHDRAWN:
-                self.restored[position] = memory, retired(key[0], memory.id)
-            elif twin and (self.keeps_verdicts or twin.status not in UNHEARD):
+                self.restored[position] = memory, retired_fingerprint(key[0], memory.id)
+            elif twin and (self.keeps_verdicts or twin.status not in UNJUDGED_STATUSES):
                 self.settled[position] = twin.outcome()
             elif self.keeps_verdicts:
                 self.restored[position] = memory, key[0]
-                taken[key] = Held(memory.id, memory.status)
+                taken[key] = StoredMemory(memory.id, memory.status)
             else:
                 self.offered[position] = _for_the_gate(memory.pair(), texts)
 
-    def _note_differences(self, held: dict[str, Held], screened: dict[int, Memory]) -> None:
+    def _note_differences(self, held: dict[str, StoredMemory], screened: dict[int, Memory]) -> None:
         memories = self.export.memories
         withdrawn = [memory.id for memory in memories if memory.status in _WITHDRAWN]
         withdrawn += (entry.id for entry in self.export.all(Forgotten))
@@ -166,10 +166,10 @@ class Plan:
             self.notes.append(f"Memories from which secrets or personal data were taken out: {redacted:,}.")
 
 
-def _for_the_gate(pair: Pair, instructions: dict[str, str]) -> Offered:
+def _for_the_gate(pair: Pair, instructions: dict[str, str]) -> PairToImport:
     """Having no tenant is meant: the pool that the memory comes from saw to that."""
     text = instructions.get(pair.instructions or "")
-    return Offered(pair, Offer(common=True, instructions=text, from_file=True))
+    return PairToImport(pair, Submission(common=True, instructions=text, from_file=True))
 
 
 def _barred(ours: SpaceRules, theirs: SpaceRules | None) -> str | None:

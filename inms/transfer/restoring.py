@@ -1,37 +1,42 @@
 """Writes what a `Plan` takes of an export. Each batch is whole, so an import that is cut short can be run again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
 from sqlalchemy import Table, select, update
 
-from inms.access import store as access_store
-from inms.access.rights import OPERATOR
+from inms.access.store import put_policy, put_space, rules_changed
 from inms.errors import EmbedderMismatchError
 from inms.ingest.secrets import without_secrets
 from inms.ingest.trajectories import step_keys
 from inms.ingest.verdicts import Decision, StepKey, add_steps
-from inms.learning.store import feedback
-from inms.ledger import tables as schema
-from inms.ledger.changes import Change
+from inms.ingest.worker import Worker
+from inms.ledger import tables
+from inms.ledger.changes import Change, Changes
 from inms.ledger.state import advance
-from inms.ledger.tables import pack, pairs
-from inms.parts import Parts
+from inms.ledger.tables import feedback, pack, pairs
+from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.transfer.existing import Outcome
 from inms.transfer.format import Conflict, Feedback, Instructions, Memory, Retraction, Run
 from inms.transfer.planning import BEGUN, FINISHED, Plan
-from inms.transfer.submitting import BATCH, Advance, offer_all
-from inms.types import COMMON, Vectors, Verdict
+from inms.transfer.submitting import Progress, submit_all
+from inms.types import NO_TENANT, OPERATOR, Vectors, Verdict
 
+BATCH = 512
 _EMBEDDED = ("accepted", "review", "superseded")
-_EMPTIED = {"status": "forgotten", "prompt": "", "answer": "", "tenant": COMMON, "rigour": 0}
+_EMPTIED = {"status": "forgotten", "prompt": "", "answer": "", "tenant": NO_TENANT, "judge_strength": 0}
 
 
 class Restoration:
-    def __init__(self, parts: Parts, plan: Plan) -> None:
-        self._parts = parts
+    def __init__(
+        self, plan: Plan, changes: Changes, embedder: PoolEmbedder, worker: Worker, wake: Callable[[], None]
+    ) -> None:
+        self._changes = changes
+        self._embedder = embedder
+        self._worker = worker
+        self._wake = wake
         self._plan = plan
         self._export = plan.export
         self._instructions = {entry.version: entry.text for entry in plan.export.all(Instructions)}
@@ -41,7 +46,7 @@ class Restoration:
                 self._retractions[id].append(retraction)
         self._retractions_written: set[str] = set()
 
-    def run(self, progress: Advance) -> dict[int, Outcome]:
+    def run(self, progress: Progress) -> dict[int, Outcome]:
         """The rules go first, so that no memory is ever there without them."""
         plan, outcomes = self._plan, dict(self._plan.settled)
         progress(len(outcomes))
@@ -50,44 +55,44 @@ class Restoration:
         while batch := list(islice(waiting, BATCH)):
             outcomes |= zip(batch, self._write_memories([plan.restored[at] for at in batch]), strict=True)
             progress(len(batch))
-        judged = offer_all(self._parts, list(plan.offered.values()), progress)
+        judged = submit_all(self._worker, list(plan.offered.values()), progress)
         outcomes |= zip(plan.offered, judged, strict=True)
         if plan.keeps_verdicts:
             self._write_conflicts()
-        if plan.founds_pool:
+        if plan.is_first_import:
             self._write_history()
-        self._parts.changed()
+        self._wake()
         return outcomes
 
     def _write_rules(self) -> None:
         plan = self._plan
-        with self._parts.changing(OPERATOR) as change:
-            if plan.founds_pool:
+        with self._changes.by(OPERATOR) as change:
+            if plan.is_first_import:
                 change.note(BEGUN, [self._export.digest])
             if plan.new_policy:
-                access_store.put_policy(change, plan.new_policy)
+                put_policy(change, plan.new_policy)
             for space in plan.spaces:
-                access_store.put_space(change, space)
+                put_space(change, space)
             if plan.grants:
-                _insert(change, schema.grants, (grant.row() for grant in plan.grants))
-                access_store.rules_changed(change, "imported", [grant.id for grant in plan.grants])
+                _insert(change, tables.grants, (grant.row() for grant in plan.grants))
+                rules_changed(change, "imported", [grant.id for grant in plan.grants])
             _insert(
                 change, pairs, (gone.row() | _EMPTIED | {"fingerprint": gone.id} for gone in plan.forgotten)
             )
             links = ({"source_id": id, "pair_id": gone.id} for gone in plan.forgotten for id in gone.sources)
-            _insert(change, schema.lineage, links)
+            _insert(change, tables.lineage, links)
 
     def _write_memories(self, batch: Sequence[tuple[Memory, str]]) -> list[Outcome]:
         memories = [memory for memory, _ in batch]
-        space, embedder = self._parts.vector_space.claim(), self._parts.vector_space.embedder
+        embedding_id, embedder = self._embedder.claim(), self._embedder
         searched = [memory for memory in memories if self._is_embedded(memory)]
         embedded = embedder.embed([memory.prompt for memory in searched]) if searched else ()
         vectors: dict[str, Vectors] = {m.id: vector for m, vector in zip(searched, embedded, strict=True)}
         steps = {m.id: step_keys(m.pair(), embedder) for m in searched if m.kind == "trajectory"}
-        with self._parts.changing(OPERATOR) as change:
+        with self._changes.by(OPERATOR) as change:
             count = len(vectors) + sum(map(len, steps.values()))
             state = advance(change.connection, count)
-            if state.space != space:
+            if state.embedding_id != embedding_id:
                 raise EmbedderMismatchError("The pool was re-embedded meanwhile. Run the import again.")
             seqs, seq = {}, state.head - count + 1
             for id in vectors:
@@ -100,7 +105,7 @@ class Restoration:
                 if memory.id in steps:
                     add_steps(change.connection, _decision(memory, steps[memory.id]), seqs[memory.id] + 1)
             self._write_provenance(change, arrived)
-        self._parts.changed()
+        self._wake()
         return [Outcome("restored" if m.id in new else "duplicate", id=m.id) for m in memories]
 
     def _is_embedded(self, memory: Memory) -> bool:
@@ -110,30 +115,30 @@ class Restoration:
 
     def _write_provenance(self, change: Change, memories: list[Memory]) -> None:
         _insert(
-            change, schema.lineage, ({"source_id": id, "pair_id": m.id} for m in memories for id in m.sources)
+            change, tables.lineage, ({"source_id": id, "pair_id": m.id} for m in memories for id in m.sources)
         )
         versions = {memory.instructions or "" for memory in memories} & self._instructions.keys()
         texts = ({"version": v, "text": without_secrets(self._instructions.pop(v))} for v in versions)
-        _insert(change, schema.instructions, texts)
+        _insert(change, tables.instructions, texts)
         withdrawn = [(each, memory.id) for memory in memories for each in self._retractions[memory.id]]
         unwritten = {each.id: each for each, _ in withdrawn if each.id not in self._retractions_written}
         self._retractions_written |= unwritten.keys()
-        _insert(change, schema.retractions, map(_retraction_row, unwritten.values()))
+        _insert(change, tables.retractions, map(_retraction_row, unwritten.values()))
         held = (
             {"retraction_id": each.id, "pair_id": id, "status": each.memories[id]} for each, id in withdrawn
         )
-        _insert(change, schema.retracted, held)
+        _insert(change, tables.retracted, held)
         change.note("imported", [memory.id for memory in memories], export=self._export.digest)
 
     def _write_conflicts(self) -> None:
         conflicts = self._export.all(Conflict)
         named = {id for conflict in conflicts for id in (conflict.older_id, conflict.newer_id)}
-        with self._parts.changing(OPERATOR) as change:
+        with self._changes.by(OPERATOR) as change:
             audience = (pairs.c.tenant, pairs.c.domain, pairs.c.space)
             rows = change.rows(select(pairs.c.id, *audience).where(change.among(pairs.c.id, named)))
             here = {row.id: row[1:] for row in rows}
             real = [each for each in conflicts if here.get(each.older_id, ()) == here.get(each.newer_id)]
-            _insert(change, schema.conflicts, (conflict.row() for conflict in real))
+            _insert(change, tables.conflicts, (conflict.row() for conflict in real))
             clashed = {id for conflict in real for id in (conflict.older_id, conflict.newer_id)}
             change.connection.execute(
                 update(pairs).where(change.among(pairs.c.id, clashed)).values(clashed=True)
@@ -142,10 +147,10 @@ class Restoration:
     def _write_history(self) -> None:
         """For a new pool only: another may have forgotten the tenant whose runs these are."""
         runs = self._export.all(Run)
-        with self._parts.changing(OPERATOR) as change:
-            _insert(change, schema.runs, (run.row() for run in runs))
+        with self._changes.by(OPERATOR) as change:
+            _insert(change, tables.runs, (run.row() for run in runs))
             _insert(
-                change, schema.uses, ({"memory_id": id, "run_id": r.id} for r in runs for id in r.memory_ids)
+                change, tables.uses, ({"memory_id": id, "run_id": r.id} for r in runs for id in r.memory_ids)
             )
             _insert(
                 change, feedback, (each.row() | {"learned": False} for each in self._export.all(Feedback))

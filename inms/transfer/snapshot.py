@@ -7,12 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import ColumnElement, Connection, Table, select
 
 from inms.access.store import stored_policy
-from inms.learning.store import feedback
-from inms.ledger import tables as schema
+from inms.ledger import tables
 from inms.ledger.database import Database
-from inms.ledger.tables import pairs
+from inms.ledger.tables import feedback, pairs
 from inms.transfer import format as form
-from inms.types import COMMON, COMMON_SPACE
+from inms.types import COMMON_SPACE, NO_TENANT
 
 Kind = TypeVar("Kind", bound=form.Entry)
 
@@ -35,6 +34,9 @@ class Selection(NamedTuple):
     for_training: bool = False
     mixed: bool = False
 
+    def names(self) -> dict[str, str | None]:
+        return {"tenant": self.tenant, "domain": self.domain, "author": self.author, "space": self.space}
+
 
 class Snapshot:
     """`left_out` counts, by cause, the accepted memories that the selection's form does not take."""
@@ -42,8 +44,8 @@ class Snapshot:
     def __init__(self, database: Database, connection: Connection, selection: Selection) -> None:
         self._database = database
         self._connection = connection
-        named = {name: getattr(selection, name) for name in ("tenant", "domain", "author", "space")}
-        matching = [pairs.c[name] == value for name, value in named.items() if value is not None]
+
+        matching = [pairs.c[name] == value for name, value in selection.names().items() if value is not None]
         self._is_whole = not matching
         self.left_out: Counter[str] = Counter()
         self.ids: list[str] = []
@@ -69,27 +71,27 @@ class Snapshot:
         """A part of a pool has all its rules, but no runs, and no text from outside that part."""
         ids = set(self.ids)
         yield form.Start(policy=stored_policy(self._connection))
-        yield from self._all(form.Space, schema.spaces)
-        for grant in self._all(form.Grant, schema.grants):
+        yield from self._all(form.Space, tables.spaces)
+        for grant in self._all(form.Grant, tables.grants):
             if self._is_whole or grant.space or ids.intersection(grant.memory_ids):
                 yield grant
-        used = self._all(form.Instructions, schema.instructions)
+        used = self._all(form.Instructions, tables.instructions)
         yield from (entry for entry in used if entry.version in self._instructions)
         yield from self.memories()
         yield from self._retractions(ids)
-        conflicts = self._all(form.Conflict, schema.conflicts)
+        conflicts = self._all(form.Conflict, tables.conflicts)
         yield from (conflict for conflict in conflicts if {conflict.older_id, conflict.newer_id} <= ids)
         if self._is_whole:
             yield from self._all(form.Forgotten, pairs, pairs.c.status == "forgotten", pairs.c.kind != "step")
-            yield from self._all(form.Run, schema.runs)
+            yield from self._all(form.Run, tables.runs)
             yield from self._all(form.Feedback, feedback)
         yield form.End()
 
     def _retractions(self, ids: set[str]) -> Iterator[form.Retraction]:
         withdrawn: dict[str, dict[str, str]] = defaultdict(dict)
-        for row in self._connection.execute(select(schema.retracted)):
+        for row in self._connection.execute(select(tables.retracted)):
             withdrawn[row.retraction_id][row.pair_id] = row.status
-        for stored in self._connection.execute(select(schema.retractions).order_by("id")).mappings():
+        for stored in self._connection.execute(select(tables.retractions).order_by("id")).mappings():
             everything = withdrawn[stored["id"]]
             memories = {id: status for id, status in everything.items() if id in ids}
             # The reason may quote a memory that is forgotten, or not in this part of the pool.
@@ -109,7 +111,7 @@ def _cause_to_leave_out(row: Any, selection: Selection) -> str | None:
         # These forms could not say so, and it would come back as if reviewed.
         return "unreviewed"
     if selection.for_training and not selection.mixed:
-        if selection.tenant is None and row.tenant != COMMON:
+        if selection.tenant is None and row.tenant != NO_TENANT:
             return "tenants"
         if selection.space is None and row.space != COMMON_SPACE:
             return "spaces"

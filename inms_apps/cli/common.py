@@ -10,7 +10,6 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from inms import SharedMemory
 
-OPERATOR = "operator"
 
 PathOption = Annotated[
     Path | None,
@@ -30,12 +29,13 @@ def name_option(help: str, *flags: str) -> Any:
 
 def open_pool(path: Path | None, *, create: bool = False, **options: Any) -> SharedMemory:
     """Without `create`, a mistyped path is an error and not a new, empty pool."""
+    from inms import SharedMemory
+    from inms.admin import OperatorPool
     from inms.maintenance import require_pool
-    from inms.pool import SharedMemory, Visit
 
     # INMS_LABELLER may ask for a model that only the user's own program has.
     options.setdefault("labeller", None if options.get("llm") else "similarity")
     if create:
         return SharedMemory(path, **options)
     require_pool(path)
-    return Visit(path, **options)
+    return OperatorPool(path, **options)

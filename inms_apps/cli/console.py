@@ -26,11 +26,11 @@ def ui(
     """
     for module in ("fastapi", "jinja2", "python_multipart", "uvicorn"):
         import_extra(module, "ui")
-    from inms.ledger.opening import has_ledger
-    from inms.settings import of_a_pool
+    from inms.admin import has_ledger
+    from inms.settings import pool_settings
     from inms_apps.console.server import Console
 
-    if path is None and not has_ledger(of_a_pool(None)):
+    if path is None and not has_ledger(pool_settings(None)):
         # The console may be opened before the first agent has run. This is the pool that agents would make.
         open_pool(None, create=True).close()
     with open_pool(path) as pool:

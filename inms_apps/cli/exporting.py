@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -54,12 +53,8 @@ def export(
 
     chat and csv hold the accepted pairs. chat leaves out tenants' pairs and closed spaces unless told otherwise.
     """
-    from inms import maintenance
-    from inms.access.rights import checked_space
-    from inms.admin.names import require_known
-    from inms.ledger.opening import open_ledger
-    from inms.settings import of_a_pool
-    from inms.transfer.snapshot import Selection, Snapshot
+    from inms.admin import Selection, open_snapshot
+    from inms.limits import checked_space
     from inms_apps.files.exporting import WRITERS, destination
 
     file = None if str(file) == "-" else file
@@ -68,12 +63,8 @@ def export(
     form = _form(file, form)
     space = None if space is None else checked_space(space)
     selection = Selection(tenant, domain, author, space, form != Form.INMS, form == Form.CHAT, mix)
-    maintenance.require_pool(path)
-    with closing(open_ledger(of_a_pool(path))) as database:
-        require_known(database, tenant=tenant, domain=domain, author=author, space=space)
-        with destination(file, overwrite=force) as text, database.snapshot() as connection:
-            snapshot = Snapshot(database, connection, selection)
-            WRITERS[form](snapshot, text)
+    with open_snapshot(path, selection) as snapshot, destination(file, overwrite=force) as text:
+        WRITERS[form](snapshot, text)
     for cause, count in snapshot.left_out.items():
         say(_LEFT_OUT[cause].format(count), err=True)
     if file is not None:

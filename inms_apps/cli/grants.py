@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from inms_apps.cli.common import OPERATOR, ByOption, JsonOption, PathOption, SpaceName, open_pool
+from inms.types import OPERATOR
+from inms_apps.cli.common import ByOption, JsonOption, PathOption, SpaceName, open_pool
 from inms_apps.cli.identity import TenantOption, agent_of, run_settings
 from inms_apps.cli.memories import as_data, n_memories, print_memories
 from inms_apps.cli.output import print_json, print_table, report
@@ -15,7 +16,7 @@ from inms_apps.cli.times import moment
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from inms.moderation.results import Grant
+    from inms.types import Grant
 
 grants = Typer(help="Let an agent read or write in a space.", no_args_is_help=True)
 

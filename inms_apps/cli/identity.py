@@ -58,7 +58,7 @@ def run_settings(defaults: dict[str, Any], **options: Any) -> RunSettings:
 
 
 def agent_of(pool: SharedMemory, chosen: RunSettings) -> Agent:
-    return pool.agent(**chosen.of_an_agent())
+    return pool.agent(**chosen.agent_options())
 
 
 def judge_named(name: str | None) -> object:

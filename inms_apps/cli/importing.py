@@ -65,8 +65,8 @@ def import_file(
     Each row that is not taken is named by its line, and running it again doubles nothing. Exits with 1 if a row
     was refused or could not be judged; one that the judge rejects is no error.
     """
-    from inms.settings import given, of_a_pool
-    from inms.transfer.dry_run import untouched
+    from inms.admin import dry_run_importer
+    from inms.settings import given, pool_settings
     from inms_apps.files.contents import ReadOptions
     from inms_apps.files.reading import Source
 
@@ -83,11 +83,11 @@ def import_file(
     for note in job.account.notes:
         say(note, err=True)
     if dry_run:
-        chosen = of_a_pool(path)
+        chosen = pool_settings(path)
         if not trusted:
             _check_judge(judge, chosen.judge)
-        with untouched(chosen) as database:
-            job.forecast(database)
+        with dry_run_importer(chosen) as importer:
+            job.run(importer)
     elif job.size or source.is_export:
         _run(job, path, "none" if trusted else judge_named(judge))
     for note in job.account.notes[told:]:
@@ -144,10 +144,12 @@ def _run(job: PairsImport | ExportImport, path: Path | None, judge: object) -> N
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from inms.admin import PoolAdmin
+
     bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
     with open_pool(path, create=True, judge=judge) as pool, bar:
         task = bar.add_task("Importing", total=job.size)
-        job.run(pool._parts, lambda count: bar.advance(task, count))
+        job.run(PoolAdmin(pool).importer(), lambda count: bar.advance(task, count))
 
 
 def _print_account(name: str, account: Account, dry_run: bool, as_json: bool) -> None:

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from inms import InputError
 from inms.limits import MAX_K
-from inms.statuses import STATUSES
-from inms_apps.cli.common import OPERATOR, JsonOption, LimitOption, MemoryId, PathOption, open_pool
+from inms.types import OPERATOR, STATUSES
+from inms_apps.cli.common import JsonOption, LimitOption, MemoryId, PathOption, open_pool
 from inms_apps.cli.identity import AgentOption, TenantOption, UnreviewedOption, agent_of, run_settings
 from inms_apps.cli.memories import as_data, print_memories, print_records
 from inms_apps.cli.output import first_of, print_fields, print_json, print_table, say
@@ -67,7 +67,7 @@ def search(
     prompt = " ".join(query)
     if not prompt.strip():
         raise InputError("The query is blank. Give a prompt to search for, or see all with `inms list`.")
-    reading = chosen.of_a_read()
+    reading = chosen.read_options()
     if not {"domain", "domains"} & chosen.model_fields_set:
         reading["domains"] = "*"
     with open_pool(path) as pool:

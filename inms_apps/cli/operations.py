@@ -23,10 +23,10 @@ def init(path: PathOption = None, as_json: JsonOption = False) -> None:
 
     A pool that is there already is left as it is.
     """
-    from inms.pool import Visit
+    from inms.admin import OperatorPool, PoolAdmin
 
-    with Visit(path, labeller="similarity") as pool:
-        location = pool._parts.database.location
+    with OperatorPool(path, labeller="similarity") as pool:
+        location = PoolAdmin(pool).location
     report(as_json, {"location": location}, f"There is a pool at {location}.")
 
 

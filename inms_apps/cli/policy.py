@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
-from inms_apps.cli.common import OPERATOR, ByOption, JsonOption, PathOption, open_pool
+from inms.types import OPERATOR
+from inms_apps.cli.common import ByOption, JsonOption, PathOption, open_pool
 from inms_apps.cli.output import print_json, report, say
 
 policy = Typer(help="Keep spaces, grants and rules in one TOML file.", no_args_is_help=True)

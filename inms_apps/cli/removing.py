@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, confirm
 
 from inms import InputError
-from inms_apps.cli.common import OPERATOR, ByOption, DryRunOption, JsonOption, PathOption, open_pool
+from inms.types import OPERATOR
+from inms_apps.cli.common import ByOption, DryRunOption, JsonOption, PathOption, open_pool
 from inms_apps.cli.looking import existing
 from inms_apps.cli.memories import n_memories, print_records
 from inms_apps.cli.output import as_text, print_json, print_table, report, say
@@ -111,7 +112,7 @@ def forget(
     as_json: JsonOption = False,
 ) -> None:
     """Remove memories, or a whole tenant's, for good."""
-    from inms.admin.names import require_known
+    from inms.admin import PoolAdmin
 
     if bool(ids) == (tenant is not None):
         raise InputError("Give either the ids of memories, or --tenant NAME.")
@@ -121,7 +122,7 @@ def forget(
             known = {existing(pool, id).id for id in ids}
             count = sum(pool.forget(id, by=by) for id in known)
         else:
-            require_known(pool._parts.database, tenant=tenant)
+            PoolAdmin(pool).require_known(tenant=tenant)
             if not yes and sys.stdin.isatty():
                 confirm(f"Forget all of the tenant {tenant!r}, for good?", abort=True, err=True)
             count = pool.forget(tenant=tenant, by=by)

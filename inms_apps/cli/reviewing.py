@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from inms import InputError
-from inms_apps.cli.common import OPERATOR, ByOption, JsonOption, LimitOption, MemoryId, PathOption, open_pool
+from inms.types import OPERATOR
+from inms_apps.cli.common import ByOption, JsonOption, LimitOption, MemoryId, PathOption, open_pool
 from inms_apps.cli.memories import as_data, print_memories
 from inms_apps.cli.output import first_of, print_json, report, say
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from inms import InputError
-from inms_apps.cli.common import OPERATOR, ByOption, JsonOption, PathOption, SpaceName, open_pool
+from inms.types import OPERATOR
+from inms_apps.cli.common import ByOption, JsonOption, PathOption, SpaceName, open_pool
 from inms_apps.cli.memories import n_memories
 from inms_apps.cli.output import print_json, print_table, report
 
 if TYPE_CHECKING:
-    from inms.moderation.results import Space
+    from inms.types import Space
 
 spaces = Typer(help="Set owners, quotas and retention; end a task.", no_args_is_help=True)
 

@@ -10,7 +10,7 @@ from inms_apps.cli.common import JsonOption, PathOption, open_pool
 from inms_apps.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from inms.trajectories.results import RankerReport
+    from inms.types import RankerReport
 
 trajectories = Typer(help="Train the rankers of guidance, and see whose runs helped.", no_args_is_help=True)
 

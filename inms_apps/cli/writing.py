@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from inms.errors import import_extra
-from inms_apps.cli.common import OPERATOR, ByOption, JsonOption, PathOption, open_pool
+from inms.types import OPERATOR
+from inms_apps.cli.common import ByOption, JsonOption, PathOption, open_pool
 from inms_apps.cli.identity import (
     AgentOption,
     CommonOption,
@@ -69,12 +70,12 @@ def remember(
         evidence=evidence,
     )
     # INMS_COMMON yields to a tenant, as for a plugin; --common with one is a contradiction.
-    writing = chosen.of_a_write()
-    writing["common"] |= common
+    writing = chosen.write_options()
+    writing.update(
+        {"common": writing["common"] or common, "derived_from": derived_from or (), "model": model}
+    )
     with open_pool(path, create=True, judge=judge_named(judge)) as pool:
-        verdict = agent_of(pool, chosen).remember(
-            prompt, answer, derived_from=derived_from or (), model=model, **writing
-        )
+        verdict = agent_of(pool, chosen).remember(prompt, answer, **writing)
     if as_json:
         print_json(verdict)
     else:

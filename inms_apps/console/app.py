@@ -10,7 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.base import RequestResponseEndpoint
 
 from inms import AccessError, InmsError, InputError, SharedMemory
-from inms.runtime import failures
+from inms.admin import PoolAdmin
+from inms.plugin import report
 from inms_apps.console.forms import Fields, parsed
 from inms_apps.console.guard import Guard
 from inms_apps.console.pages import access, memories, overview, retraction, review, teaching, trial
@@ -32,7 +33,7 @@ class _Theme(BaseModel):
 def create_app(pool: SharedMemory, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.pool = pool
-    app.state.location = pool._parts.database.location
+    app.state.location = PoolAdmin(pool).location
     for part in (overview, teaching, memories, trial, review, retraction, access):
         app.include_router(part.router)
     app.post("/theme")(_set_theme)
@@ -61,7 +62,7 @@ async def _explain_failures(request: Request, call_next: RequestResponseEndpoint
     except (InputError, AccessError) as error:
         return problem(request, 404 if isinstance(error, memories.NotFoundError) else 400, str(error))
     except Exception as error:  # noqa: BLE001 - the boundary: logged, counted, and told as a page
-        failures.report("console", error)
+        report("console", error)
         if isinstance(error, InmsError):
             return problem(request, 503, str(error))
         return problem(request, 500, "The console failed. The cause is in the terminal where it runs.")

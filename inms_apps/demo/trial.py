@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from inms import InputError
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.admin import DEFAULT_EMBEDDER, TextEmbedder
 from inms_apps.datasets import Domain, Example
 from inms_apps.demo.samples import Profile, Question
 from inms_apps.demo.team import MEMORIES, Offer, Team
@@ -36,7 +36,7 @@ def stream_questions(stream: Sequence[Example], agents: Sequence[Profile], count
     prompts = [example.prompt for example in _shuffled(stream)[:count]]
     if not prompts:
         return []
-    embedder = TextEmbedder(DEFAULT)
+    embedder = TextEmbedder(DEFAULT_EMBEDDER)
     nearest = (embedder.embed(prompts) @ embedder.embed([agent.role for agent in agents]).T).argmax(axis=1)
     return [Question(agents[place].name, prompt) for place, prompt in zip(nearest, prompts, strict=True)]
 

@@ -10,7 +10,7 @@ from typing import Any
 from rich.progress import Progress
 
 from inms import Hit
-from inms.retrieval.injection import fit
+from inms.plugin import fit
 from inms.settings import RunSettings
 from inms_apps.datasets import Domain, Example
 from inms_apps.evaluation.baselines import Retriever

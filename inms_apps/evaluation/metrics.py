@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from inms.errors import ModelError, describe, import_extra
-from inms.text.replies import without_thinking
+from inms.plugin import without_thinking
 from inms_apps.datasets import Example
 from inms_apps.evaluation.generation import Generations
 from inms_apps.evaluation.options import Metric, Options

@@ -6,7 +6,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from inms import Hit, SharedMemory
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.admin import DEFAULT_EMBEDDER, TextEmbedder
+from inms.protocols import AnyJudge
 from inms_apps.datasets import Example
 from inms_apps.evaluation.baselines import Retriever
 from inms_apps.evaluation.generation import Generations
@@ -23,7 +24,7 @@ class Pools:
     def __init__(self, options: Options, generations: Generations) -> None:
         self._options = options
         self._generations = generations
-        self._embedder = _OneEmbedder(options.embedder or DEFAULT)
+        self._embedder = _OneEmbedder(options.embedder or DEFAULT_EMBEDDER)
 
     @contextmanager
     def open(
@@ -46,7 +47,7 @@ class Pools:
             with self._pool(folder, self._judge(), learn) as pool:
                 yield pool
 
-    def _pool(self, folder: str, judge: object, learn: bool) -> SharedMemory:
+    def _pool(self, folder: str, judge: AnyJudge | None, learn: bool) -> SharedMemory:
         with without_inms_variables("INMS_RUBRICS"):
             return SharedMemory(
                 folder,
@@ -59,7 +60,7 @@ class Pools:
                 judge_workers=1,
             )
 
-    def _judge(self) -> object:
+    def _judge(self) -> AnyJudge | None:
         name, limit = self._options.judge, self._options.judge_tokens
         if name in BUILT_IN_JUDGES:
             return name

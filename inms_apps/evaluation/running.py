@@ -10,8 +10,8 @@ from typing import Any
 
 from rich.progress import Progress
 
+from inms.admin import DEFAULT_EMBEDDER
 from inms.errors import InputError, StorageError
-from inms.retrieval.embedders import DEFAULT
 from inms_apps.datasets import Domain, read_domains
 from inms_apps.evaluation import experiments, growth
 from inms_apps.evaluation.bench import Bench, NotApplicableError
@@ -42,7 +42,7 @@ def run(data: Path, options: Options, out: Path, cache: Path, progress: Progress
         options,
         models=tuple(map(public_name, options.models)),
         judge=public_name(options.judge),
-        embedder=options.embedder or DEFAULT,
+        embedder=options.embedder or DEFAULT_EMBEDDER,
     )
     results: dict[str, Any] = {
         "format": FORMAT,

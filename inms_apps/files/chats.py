@@ -39,8 +39,7 @@ def exchanges(messages: Any, contents: Contents) -> list[tuple[str, str]]:
 
 def _stands_alone(question: str, answer: str, earlier: list[str]) -> bool:
     return not (
-        follow_ups.leans_on_earlier_turns(question)
-        or follow_ups.borrows_from_earlier_turns(question, answer, earlier)
+        follow_ups.is_follow_up(question) or follow_ups.uses_earlier_details(question, answer, earlier)
     )
 
 

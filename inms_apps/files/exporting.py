@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+from inms.admin import Snapshot
 from inms.errors import InputError
-from inms.transfer.snapshot import Snapshot
 from inms.types import as_datetime
 from inms_apps.files.fields import OWN_ID
 from inms_apps.files.formulas import guarded

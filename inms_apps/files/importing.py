@@ -2,24 +2,16 @@
 
 import reprlib
 import time
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from inms.access.rights import checked_space
+from inms.admin import Export, Importer, Outcome, PairToImport, Progress, new_pair
 from inms.errors import InputError
-from inms.ledger.database import Database
-from inms.limits import checked_confidence, checked_name, checked_note, checked_text
-from inms.parts import Parts
-from inms.retrieval.injection import without_injection
-from inms.transfer.existing import Holdings, Outcome
-from inms.transfer.parsing import Export
-from inms.transfer.planning import Plan
-from inms.transfer.restoring import Restoration
-from inms.transfer.submitting import Advance, Offered, forecast, offer_all
-from inms.types import COMMON, Offer, Pair
+from inms.limits import checked_confidence, checked_name
+from inms.options import WriteOptions
+from inms.types import Submission
 from inms_apps.files.contents import Contents, Place, Row
 from inms_apps.files.fields import plain_name
 
@@ -49,9 +41,9 @@ class Account:
     rejected_by_a_judge: bool = False
 
     def add(self, place: Place, outcome: Outcome) -> None:
-        self.counts[outcome.fate] += 1
-        if outcome.fate not in _IN_THE_POOL:
-            self.not_taken.append(NotTaken(place, outcome.fate, outcome.reason))
+        self.counts[outcome.status] += 1
+        if outcome.status not in _IN_THE_POOL:
+            self.not_taken.append(NotTaken(place, outcome.status, outcome.reason))
 
     @property
     def needs_attention(self) -> bool:
@@ -64,7 +56,7 @@ class PairsImport:
         self.account = Account(notes=[*contents.notes, *_notes_on(contents, writer)])
         self._trusted = trusted
         self._rows: list[Row] = []
-        self._offered: list[Offered] = []
+        self._offered: list[PairToImport] = []
         for place, reason in contents.unreadable:
             self.account.add(place, Outcome("refused", reason))
         has_tenants = any("tenant" in row.about for row in contents.rows)
@@ -76,18 +68,18 @@ class PairsImport:
                 self.account.add(row.place, Outcome("refused", str(error)))
         self.size = len(self._rows)
 
-    def forecast(self, database: Database) -> None:
-        self._leave_out_forgotten(database)
-        self._settle(database, forecast(database, self._offered, self._trusted))
-
-    def run(self, parts: Parts, advance: Advance) -> None:
-        self._leave_out_forgotten(parts.database)
+    def run(self, importer: Importer, advance: Progress = lambda count: None) -> None:
+        self._leave_out_forgotten(importer)
         advance(self.size - len(self._rows))
-        self._settle(parts.database, offer_all(parts, self._offered, advance))
+        outcomes = importer.import_pairs(self._offered, self._trusted, advance)
+        rejected = importer.stored({each.id for each in outcomes if each.id and each.status == "rejected"})
+        self.account.rejected_by_a_judge = any(stored.rejected_by_judge for stored in rejected.values())
+        for row, outcome in zip(self._rows, outcomes, strict=True):
+            self.account.add(row.place, outcome)
 
-    def _leave_out_forgotten(self, database: Database) -> None:
+    def _leave_out_forgotten(self, importer: Importer) -> None:
         """A pool keeps nothing of what it forgot but the id, which our own CSV has."""
-        held = Holdings(database).by_id({row.about["id"] for row in self._rows if "id" in row.about})
+        held = importer.stored({row.about["id"] for row in self._rows if "id" in row.about})
         rows, self._rows, offered, self._offered = self._rows, [], self._offered, []
         for row, each in zip(rows, offered, strict=True):
             if (found := held.get(row.about.get("id", ""))) and found.status in ("forgotten", "retracted"):
@@ -95,14 +87,6 @@ class PairsImport:
             else:
                 self._rows.append(row)
                 self._offered.append(each)
-
-    def _settle(self, database: Database, outcomes: list[Outcome]) -> None:
-        rejected = Holdings(database).by_id(
-            {each.id for each in outcomes if each.id and each.fate == "rejected"}
-        )
-        self.account.rejected_by_a_judge = any(held.is_a_judges_no for held in rejected.values())
-        for row, outcome in zip(self._rows, outcomes, strict=True):
-            self.account.add(row.place, outcome)
 
 
 class ExportImport:
@@ -114,35 +98,20 @@ class ExportImport:
         for line, reason in export.unreadable:
             self.account.add(Place(line), Outcome("refused", reason))
 
-    def forecast(self, database: Database) -> None:
-        plan = self._plan(database)
-        if plan.takes_rules:
-            # Until the import has made the file's spaces, the gate would refuse every write to them.
-            judged = [Outcome("new")] * len(plan.offered)
-        else:
-            judged = forecast(database, list(plan.offered.values()), trusted=False)
-        outcomes = plan.settled | dict(zip(plan.offered, judged, strict=True))
-        self._settle(outcomes | dict.fromkeys(plan.restored, Outcome("new")))
-
-    def run(self, parts: Parts, advance: Advance) -> None:
-        self._settle(Restoration(parts, self._plan(parts.database)).run(advance))
-
-    def _plan(self, database: Database) -> Plan:
-        plan = Plan(database, self._export, **self._choices)
+    def run(self, importer: Importer, advance: Progress = lambda count: None) -> None:
+        plan = importer.plan(self._export, **self._choices)
         if plan.offered and not plan.takes_rules and not self._choices["judge_again"]:
             self.account.notes.append(
                 "This pool holds other memories, so the file's go through its gate. "
                 "--trusted keeps their verdicts, and brings their spaces."
             )
         self.account.notes += plan.notes
-        return plan
-
-    def _settle(self, outcomes: Mapping[int, Outcome]) -> None:
+        outcomes = importer.import_export(plan, advance)
         for position, line in enumerate(self._export.lines):
             self.account.add(Place(line), outcomes[position])
 
 
-def _offered(row: Row, writer: Writer, among_tenants: bool) -> Offered:
+def _offered(row: Row, writer: Writer, among_tenants: bool) -> PairToImport:
     about = {**writer.defaults, **row.about, **writer.given}
     if row.about.get("tenant") not in (None, about.get("tenant")):
         raise InputError(
@@ -154,21 +123,23 @@ def _offered(row: Row, writer: Writer, among_tenants: bool) -> Offered:
             "It names no tenant, though other rows do, so all tenants would see it. "
             "Fill in its tenant, or pass --common if that is meant."
         )
-    author = checked_name(about["author"], "author")
-    pair = Pair(
-        id=uuid.uuid4().hex,
-        prompt=without_injection(checked_text(row.prompt, "prompt")),
-        answer=checked_text(row.answer, "answer"),
-        author=author,
-        domain=checked_name(about["domain"], "domain"),
-        tenant=checked_name(about["tenant"], "tenant") if "tenant" in about else COMMON,
-        space=checked_space(about["space"], author),
-        created_at=time.time(),
-        model=checked_name(about["model"], "model") if "model" in about else None,
+    options = WriteOptions(
+        tenant=about.get("tenant"),
+        model=about.get("model"),
         confidence=_confidence(about.get("confidence")),
-        evidence=checked_note(about.get("evidence", ""), "evidence") or None,
+        evidence=about.get("evidence"),
     )
-    return Offered(pair, Offer(common, from_file=True))
+    author, domain = checked_name(about["author"], "author"), checked_name(about["domain"], "domain")
+    pair = new_pair(
+        row.prompt,
+        row.answer,
+        options,
+        author=author,
+        domain=domain,
+        space=about["space"],
+        created_at=time.time(),
+    )
+    return PairToImport(pair, Submission(common, from_file=True))
 
 
 def _confidence(text: str | None) -> float | None:

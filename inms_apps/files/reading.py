@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from inms.admin import Export, is_export
 from inms.errors import InputError
-from inms.transfer.parsing import Export, is_export
 from inms_apps.files.contents import UNDECODED, Contents, Place, ReadOptions, Row, Unreadable, not_text
 from inms_apps.files.json_files import JsonReader
 from inms_apps.files.text_tables import read_text_table

@@ -111,8 +111,8 @@ def _filled_down(
 ) -> Iterator[tuple[Place, list[tables.Cell]]]:
     """A cell that is merged over several rows belongs to each, though only the top one stores it."""
     starts = defaultdict(list)
-    # openpyxl lists merged ranges only if it holds every cell in memory.
-    with sheet._get_source() as xml:
+    # openpyxl lists merged ranges only if it holds every cell in memory, and has no public way to a sheet's XML.
+    with sheet._get_source() as xml:  # noqa: SLF001 - checked in tests/test_internals.py
         for corner, bottom in _MERGED.findall(xml.read()):
             top, column = coordinate_to_tuple(corner.decode())
             starts[top].append((column - 1, int(bottom)))

@@ -97,7 +97,9 @@ def load_weights(name: str) -> Weights:
     transformers.logging.disable_progress_bar()
     on_gpu = torch.cuda.is_available()
     # bfloat16 is twice as quick where the processor has it, and far slower where it is emulated.
-    has_bfloat16 = torch.cuda.is_bf16_supported() if on_gpu else torch.cpu._is_avx512_bf16_supported()
+    # Older versions of torch cannot list the processor's capabilities.
+    processor: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    has_bfloat16 = torch.cuda.is_bf16_supported() if on_gpu else processor.get("avx512_bf16", False)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
         if not tokenizer.chat_template:

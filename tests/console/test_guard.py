@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 import pytest
 
 from inms import SharedMemory, StorageError
-from inms.admin.counts import Census
+from inms.admin.counts import PoolCounts
 from inms_apps.console.forms import MAX_BODY_BYTES
 from tests.console.conftest import MARKUP, PAGES, propose, signed_in, words
 
@@ -118,7 +118,7 @@ def test_a_failure_is_logged_and_shows_no_traceback(client, monkeypatch, caplog,
     def fail(self):
         raise error
 
-    monkeypatch.setattr(Census, "tallies", fail)
+    monkeypatch.setattr(PoolCounts, "tallies", fail)
     response = client.get("/")
     assert told in words(response, status)
     assert "Traceback" not in response.text

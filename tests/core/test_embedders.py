@@ -9,7 +9,7 @@ from llama_index.core.embeddings import MockEmbedding
 
 from inms import EmbedderMismatchError, MissingExtraError, ModelError, SharedMemory
 from inms.plugin import Link
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.testing import FastEmbedder
 
 MOROCCO = ("A week in Morocco?", "Marrakech, the Sahara, then Fez.")
@@ -67,7 +67,8 @@ def test_a_model_that_cannot_be_downloaded_is_named_and_the_pair_is_kept(tmp_pat
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     printed = subprocess.check_output([sys.executable, "-c", code], env=offline, text=True)
     assert all(
-        part in printed for part in ("status='failed'", DEFAULT, "could not be downloaded", "huggingface.co")
+        part in printed
+        for part in ("status='failed'", DEFAULT_EMBEDDER, "could not be downloaded", "huggingface.co")
     )
     assert SharedMemory(judge="none").stats().pairs["failed"] == 1
 
@@ -80,9 +81,12 @@ def test_with_no_arguments_the_pool_judges_locally_and_recalls_by_meaning(caplog
         assert [verdict.status for verdict in verdicts] == ["accepted", "accepted", "rejected"]
         assert pool.agent("bob").recall("Jogging advice for a novice", k=1)[0].answer == RUNNING[1]
     assert caplog.text.count("cannot check that it is true") == 1
-    with pytest.raises(EmbedderMismatchError, match=f"inms reembed {DEFAULT}-int8"):
-        SharedMemory(embedder=f"{DEFAULT}-int8")
-    assert SharedMemory(embedder=f"sentence-transformers/{DEFAULT}").stats().embedder == DEFAULT
+    with pytest.raises(EmbedderMismatchError, match=f"inms reembed {DEFAULT_EMBEDDER}-int8"):
+        SharedMemory(embedder=f"{DEFAULT_EMBEDDER}-int8")
+    assert (
+        SharedMemory(embedder=f"sentence-transformers/{DEFAULT_EMBEDDER}").stats().embedder
+        == DEFAULT_EMBEDDER
+    )
 
 
 @pytest.mark.real_models
@@ -90,9 +94,9 @@ def test_onnx_gives_the_vectors_of_sentence_transformers_and_int8_comes_close():
     from sentence_transformers import SentenceTransformer
 
     texts = [*MOROCCO, *RUNNING, "五言律诗", "long " * 600]
-    reference = SentenceTransformer(f"sentence-transformers/{DEFAULT}").encode(texts)
-    assert np.vecdot(TextEmbedder(DEFAULT).embed(texts), reference).min() > 0.9999
-    assert np.vecdot(TextEmbedder(f"{DEFAULT}-int8").embed(texts), reference).min() > 0.95
+    reference = SentenceTransformer(f"sentence-transformers/{DEFAULT_EMBEDDER}").encode(texts)
+    assert np.vecdot(TextEmbedder(DEFAULT_EMBEDDER).embed(texts), reference).min() > 0.9999
+    assert np.vecdot(TextEmbedder(f"{DEFAULT_EMBEDDER}-int8").embed(texts), reference).min() > 0.95
 
 
 @pytest.mark.real_models

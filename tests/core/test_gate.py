@@ -10,9 +10,9 @@ from langchain_core.runnables import RunnableLambda
 from llama_index.core.llms import CompletionResponse, MockLLM
 
 from inms import ModelError, SettingsError
-from inms.ingest import junk as form
 from inms.ingest.judges import rubric_prompt
 from inms.ingest.judges.rubrics import Rubrics
+from inms.ingest.junk import junk_reason
 from inms.runtime import model_calls
 from inms.testing import FakeClock, ScriptedJudge
 
@@ -262,7 +262,7 @@ def test_a_form_fault_costs_no_judge_call_and_stores_nothing(pool, judge, answer
     ],
 )
 def test_real_answers_pass_the_form_checks(answer):
-    assert form.fault(PAIR[0], answer) is None
+    assert junk_reason(PAIR[0], answer) is None
 
 
 def test_duplicates_ignore_spacing_and_the_prompts_case_but_not_the_answers(pool, judge):

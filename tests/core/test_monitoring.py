@@ -143,7 +143,7 @@ def test_a_failure_is_told_by_its_kind(watch, open_pool):
         agent.recall(PROMPT)
     for span in (watch.spans("inms.recall")[0], watch.spans("inms.judge")[1]):
         assert (span.status.status_code, span.attributes["error.type"]) == (StatusCode.ERROR, "ModelError")
-    assert watch.counts("inms.runtime.failures", "inms.stage") == {"scoring": 1}
+    assert watch.counts("inms.failures", "inms.stage") == {"scoring": 1}
     assert "EchoingError (400)" in watch.caplog.text
     assert "canary" not in watch.everything()
 
@@ -153,7 +153,7 @@ def test_an_unforeseen_error_keeps_its_traceback_but_not_its_message(watch, pool
         raise KeyError(PROMPT)
 
     pool.agent("alice").remember(PROMPT, ANSWER)
-    monkeypatch.setattr(pool._parts.training, "rank", broken_ranking)
+    monkeypatch.setattr(pool._parts.ranking, "rank", broken_ranking)
     assert pool.agent("bob").recall(PROMPT)
     assert "KeyError" in watch.caplog.text
     assert "in broken_ranking" in watch.caplog.text
@@ -172,7 +172,7 @@ def test_one_pools_consent_does_not_cover_anothers_text(watch, open_pool, tmp_pa
 def test_an_sdk_that_is_set_up_late_is_used_and_importing_costs_nothing():
     script = """
 import sys, inms, inms.plugin
-from inms import monitoring
+from inms.runtime import monitoring
 assert not any(name.startswith("opentelemetry") for name in sys.modules)
 with monitoring.observed("early"):
     monitoring.count("recalls")
@@ -215,7 +215,7 @@ def test_stats_show_what_is_waiting(open_pool):
 
 
 def test_stats_show_how_far_the_index_and_learning_lag(open_pool, monkeypatch):
-    monkeypatch.setattr("inms.parts.Parts.changed", lambda self: None)
+    monkeypatch.setattr("inms.runtime.lifecycle.Lifecycle.wake", lambda self: None)
     pool = open_pool()
     pool.agent("alice").remember(PROMPT, ANSWER)
     assert (pool.stats().index_lag, pool.stats().learning_lag) == (1, 1)

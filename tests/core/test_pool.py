@@ -30,7 +30,7 @@ def run_python(code):
 def test_the_exports():
     assert set(inms.__all__) == {
         *("SharedMemory", "Agent", "default_pool", "Verdict", "Hit", "Record", "RunRecord", "Stats"),
-        *("Guidance", "Step"),
+        *("Guidance", "Step", "Judge", "Embedder"),
         *("Checkpoint", "Learning", "Lift"),
         *("InmsError", "InputError", "SettingsError", "StorageError", "EmbedderMismatchError"),
         *("BacklogFullError", "ModelError", "MissingExtraError", "AccessError"),
@@ -130,7 +130,7 @@ def test_a_laxer_judge_takes_leftovers_only_when_flushed(open_pool, caplog):
     assert "will be judged later" in futures[1].result().reason
 
     lax = open_pool(judge="none")
-    assert not lax._parts._claims.any_abandoned(lax._parts.judging.judge.rigour)
+    assert not lax._parts.leases.any_abandoned(lax._parts.gate.judge.strength)
     assert lax.flush()
     released.set()
     assert lax.stats().pairs["accepted"] == 2

@@ -8,7 +8,7 @@ from llama_index.core.utils import get_tokenizer
 
 from inms import Hit, SettingsError
 from inms.plugin import Link, reasons
-from inms.plugin.follow_ups import borrows_from_earlier_turns, leans_on_earlier_turns
+from inms.plugin.follow_ups import is_follow_up, uses_earlier_details
 from inms.retrieval.injection import fit, without_injection
 from inms.testing import FastEmbedder, ScriptedJudge
 from inms.text import tokens
@@ -129,7 +129,7 @@ def test_arguments_win_over_a_calls_config_and_that_over_variables(monkeypatch):
     ],
 )
 def test_follow_ups(question):
-    assert leans_on_earlier_turns(question)
+    assert is_follow_up(question)
 
 
 @pytest.mark.parametrize(
@@ -142,13 +142,13 @@ def test_follow_ups(question):
     ],
 )
 def test_questions_that_stand_alone(question):
-    assert not leans_on_earlier_turns(question)
+    assert not is_follow_up(question)
 
 
 def test_an_answer_that_uses_what_the_user_said_earlier_depends_on_it():
     earlier, question = ["I fly to Morocco in May."], "What should a traveller pack for a week?"
-    assert borrows_from_earlier_turns(question, "For Morocco, pack linen.", earlier)
-    assert not borrows_from_earlier_turns(question, "Seven shirts and a coat.", earlier)
+    assert uses_earlier_details(question, "For Morocco, pack linen.", earlier)
+    assert not uses_earlier_details(question, "Seven shirts and a coat.", earlier)
 
 
 @pytest.mark.parametrize(("variable", "score"), [("", 80), ("none", None)])

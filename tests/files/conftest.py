@@ -1,8 +1,7 @@
 import pytest
 
 from inms import SharedMemory
-from inms.ledger.records import KINDS
-from inms.statuses import STATUSES
+from inms.types import KINDS, STATUSES
 from inms_apps.files.contents import ReadOptions
 from inms_apps.files.reading import Source
 from tests.command.running import fast_default_embedder, inms  # noqa: F401

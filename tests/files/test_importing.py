@@ -61,7 +61,7 @@ def test_a_broken_judge_is_an_error_and_no_rejection(inms, save, judged):
 
 
 def test_an_import_stops_when_the_judge_gives_no_verdicts(inms, save, judged, monkeypatch):
-    monkeypatch.setattr("inms.transfer.submitting.BATCH", 2)
+    monkeypatch.setattr("inms.ingest.worker._BATCH", 2)
     monkeypatch.setenv("INMS_JUDGE_CALLS_PER_DAY", "0")
     file = save("faq.csv", FAQ + "Where is Rome?,In Italy.\n")
     done = inms("import", file, "--json")
@@ -87,7 +87,7 @@ def test_trusted_asks_no_judge_but_screens_secrets(inms, save, judged, tmp_path)
 def test_trusted_leaves_alone_what_waits_for_a_stricter_judge(inms, save):
     with SharedMemory(llm=ScriptedJudge()) as pool:
         waiting = pool.agent("ann").remember("Where is Rome?", "In Italy.").id
-        with pool._parts.changing("test") as change:
+        with pool._parts.changes.by("test") as change:
             change.move([waiting], status="pending")
     assert inms("import", save("faq.csv", FAQ), "--trusted").code == 0
     assert stored()[waiting].status == "pending"

@@ -5,9 +5,9 @@ import pytest
 
 from inms import InputError
 from inms.access.policy import DomainPolicy
-from inms.retrieval.embedders import DEFAULT, TextEmbedder
+from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.retrieval.injection import Injection
-from inms.text import comparison as likeness
+from inms.text import comparison
 from tests.governance.common import DAY, PORT, answers
 
 
@@ -131,8 +131,8 @@ def test_writers_that_cannot_see_each_other_still_clash(open_pool, outcome, shar
     together = threading.Barrier(4, timeout=30)
     for pool in pools:
         # Each has searched for rivals, and found none, before any is accepted.
-        search = pool._parts.arbiter.contest
-        monkeypatch.setattr(pool._parts.arbiter, "contest", lambda *a, s=search: (s(*a), together.wait())[0])
+        verdicts = pool._parts.worker._judging._verdicts
+        monkeypatch.setattr(verdicts, "save", lambda *a, save=verdicts.save: (together.wait(), save(*a))[1])
 
     def write(number):
         return pools[number].agent(f"agent {number}").remember(PORT + "?" * number, f"Port 808{number}.")
@@ -162,7 +162,7 @@ def test_writers_that_cannot_see_each_other_still_clash(open_pool, outcome, shar
     ],
 )
 def test_what_counts_as_a_clash(question, first, second, clash):
-    assert likeness.answers_clash(question, first, second) == clash
+    assert comparison.answers_conflict(question, first, second) == clash
 
 
 @pytest.mark.parametrize(
@@ -173,12 +173,12 @@ def test_what_counts_as_a_clash(question, first, second, clash):
     ],
 )
 def test_however_near_their_vectors_these_are_other_questions(first, second):
-    assert not likeness.is_same_question(first, second, cosine=1, least=0.85)
+    assert not comparison.is_same_question(first, second, cosine=1, least=0.85)
 
 
 @pytest.mark.real_models
 def test_a_real_embedder_tells_a_rewording_from_another_question():
-    embedder = TextEmbedder(DEFAULT)
+    embedder = TextEmbedder(DEFAULT_EMBEDDER)
     others = {
         "What port does the billing service listen on?": True,
         "On which port is the billing service listening?": True,
@@ -192,5 +192,5 @@ def test_a_real_embedder_tells_a_rewording_from_another_question():
     cosines = {other: float(asked @ vector) for other, vector in zip(others, vectors, strict=True)}
     least = DomainPolicy().same_question
     assert {
-        other: likeness.is_same_question(PORT, other, cosines[other], least) for other in others
+        other: comparison.is_same_question(PORT, other, cosines[other], least) for other in others
     } == others, cosines

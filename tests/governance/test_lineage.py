@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from inms.ingest.lineage import Source, descent
+from inms.ingest.lineage import Source, lineage_of
 from inms.plugin.link import Link
 from inms.types import Pair
 from tests.governance.common import LOGIN, REFUNDS, only_on_sqlite
@@ -150,5 +150,5 @@ def test_a_tasks_finding_is_carried_out_with_its_mark(pool):
 )
 def test_what_counts_as_a_restatement(source, question, answer, refused):
     pair = Pair(id="new", prompt=question, answer=answer, author="bob", domain="d", tenant="", created_at=0)
-    found = descent(pair, [Source("old", *source, "", "accepted", None, 0)], max_depth=3)
+    found = lineage_of(pair, [Source("old", *source, "", "accepted", None, 0)], max_depth=3)
     assert bool(found.fault) == refused

@@ -1,6 +1,6 @@
 import pytest
 
-from inms.text import comparison as likeness
+from inms.text import comparison
 from tests.governance.common import DAY, LOGIN, PORT, REFUNDS, answers
 
 
@@ -79,4 +79,4 @@ def test_unused_memories_go_only_when_asked(pool, clock):
     ],
 )
 def test_what_counts_as_the_same_answer(first, second, same):
-    assert likeness.is_same_answer(first, second) == same
+    assert comparison.is_same_answer(first, second) == same

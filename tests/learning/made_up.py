@@ -8,7 +8,7 @@ from inms.learning.labellers import learn_from_answers
 from inms.learning.neighbourhood import Neighbourhood
 from inms.learning.ranker import Ranker
 from inms.learning.trust import NEWCOMER, Producer, doubts
-from inms.types import Candidate
+from inms.retrieval.search import Candidate
 
 SERVING = replace(Ranker(), trials=100, learned=1.0)
 
@@ -60,7 +60,7 @@ def trained(pairs):
     ranker, producers, pool = Ranker(), {}, [first]
     for pair in others:
         near = around(pair, pool, {name: producer.trust for name, producer in producers.items()})
-        ranker = learn_from_answers(ranker, near, credence=1)
+        ranker = learn_from_answers(ranker, near, weight=1)
         producers[pair.author] = producers.get(pair.author, Producer()).after_pair(pair.author, near)
         pool.append(pair)
     return ranker, {name: producer.trust for name, producer in producers.items()}

@@ -60,7 +60,7 @@ def test_feedback_that_comes_before_the_verdict_is_not_lost(open_pool):
     remember(pool, "ann", "Which port is open?", "It is 8080.")
     pool.flush()
     pool.feedback(run(pool, "It is 9090.").id, True)
-    assert pool._parts.training.step(0, head=0)
+    assert pool._parts.trainer.step(0, head=0)
     judging.set()
     pool.flush()
     assert pool.learning.status().updates == 2

@@ -38,7 +38,7 @@ def test_learning_beats_similarity_on_pairs_it_never_saw(pairs):
 def test_the_guard_withdraws_weights_that_do_worse(pairs):
     ranker = replace(SERVING, weights=(1.0, 0.0, -50.0, -50.0), trials=20, learned=0.8, frozen=0.7)
     for pair in pairs[300:320]:
-        ranker = learn_from_answers(ranker, around(pair, pairs[:300]), credence=1)
+        ranker = learn_from_answers(ranker, around(pair, pairs[:300]), weight=1)
     assert not ranker.is_serving
     assert ranker.order(around(pairs[0], pairs[1:])).tolist() == list(range(50))
 
@@ -46,7 +46,7 @@ def test_the_guard_withdraws_weights_that_do_worse(pairs):
 def test_the_guard_scores_a_pair_with_the_weights_from_before_it(pairs):
     near = around(pairs[0], pairs[1:])
     expected = near.answer_overlaps[0, 1:][SERVING.order(near)[:3]].mean()
-    assert learn_from_answers(Ranker(), near, credence=1).learned == pytest.approx(expected)
+    assert learn_from_answers(Ranker(), near, weight=1).learned == pytest.approx(expected)
 
 
 def test_the_features_do_not_see_the_answer(pairs):
@@ -76,13 +76,13 @@ def test_standing_settles_a_close_race_but_lifts_nothing_irrelevant(ranker):
 @pytest.mark.parametrize("copies", [1, 2, 50])
 def test_identical_and_empty_candidates_give_finite_weights(copies):
     near = around(candidate(0, [1, 0], ""), [candidate(n, [1, 0], "") for n in range(copies)])
-    ranker = learn_from_answers(SERVING, near, credence=1)
+    ranker = learn_from_answers(SERVING, near, weight=1)
     assert np.isfinite(ranker.weights).all()
     assert ranker.order(near).tolist() == list(range(copies))
 
 
 def test_a_distrusted_pair_teaches_nothing(pairs):
-    ranker = learn_from_answers(Ranker(), around(pairs[0], pairs[1:]), credence=0)
+    ranker = learn_from_answers(Ranker(), around(pairs[0], pairs[1:]), weight=0)
     assert (ranker.weights, ranker.trials) == (Ranker().weights, 0)
 
 
@@ -92,7 +92,7 @@ def test_the_papers_step_learns_what_the_model_finds_useful(pairs):
     for pair in pool[301:400:2]:
         near = around(pair, pool[:300])
         useful = np.array([other.prompt == pair.prompt for other in near.candidates[:10]], np.float32)
-        ranker = learn_from_estimates(ranker, near, Labels(np.arange(10), useful), credence=1)
+        ranker = learn_from_estimates(ranker, near, Labels(np.arange(10), useful), weight=1)
     assert ranker.weights[FEATURES.index("wording")] > 1
 
 

@@ -94,7 +94,7 @@ def test_forked_workers_use_the_pool_that_their_parent_opened(open_pool, place):
 
 @only_in_a_folder
 def test_a_long_backlog_is_indexed_outside_the_users_process(open_pool, place, monkeypatch):
-    monkeypatch.setattr("inms.index.sync._MOST_ROWS_HERE", 5)
+    monkeypatch.setattr("inms.index.sync._MAX_ROWS_IN_PROCESS", 5)
     pool, written_here = open_pool(learn=False), []
     monkeypatch.setattr(pool._parts.index, "_apply", lambda _, changes: written_here.extend(changes))
     fill(pool, range(20))
@@ -104,7 +104,7 @@ def test_a_long_backlog_is_indexed_outside_the_users_process(open_pool, place, m
 
 @only_in_a_folder
 def test_where_no_helper_can_run_the_backlog_is_indexed_all_the_same(open_pool, place, monkeypatch, caplog):
-    monkeypatch.setattr("inms.index.sync._MOST_ROWS_HERE", 5)
+    monkeypatch.setattr("inms.index.sync._MAX_ROWS_IN_PROCESS", 5)
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     pool = open_pool(learn=False)
     fill(pool, range(20))

@@ -15,5 +15,5 @@ def test_stats_count_alike_in_a_folder_and_on_servers(open_pool, monkeypatch):
     def unreachable():
         raise StorageError("The index is down.")
 
-    monkeypatch.setattr(pool._parts.index.site, "read_mark", unreachable)
+    monkeypatch.setattr(pool._parts.index.backend, "read_marker", unreachable)
     assert pool.stats().index_lag is None

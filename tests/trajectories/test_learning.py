@@ -9,7 +9,7 @@ import pytest
 
 from inms import maintenance
 from inms.trajectories import rankers, selection
-from inms.trajectories.evidence import Contest, Evidence, Outcome, Use
+from inms.trajectories.evidence import Evidence, LabelGroup, Outcome, Use
 from tests.command.running import fast_default_embedder, inms  # noqa: F401
 from tests.storage.conftest import postgres  # noqa: F401
 from tests.trajectories.made_up import HALL, STEPS, TRIP, errands, record_errands, roll_out_errands, solved
@@ -47,7 +47,7 @@ print(solved(SharedMemory({str(tmp_path / "copy")!r}, embedder=testing.FastEmbed
     for id in ids[5:]:
         pool.forget(id)
     pool.purge()
-    assert pool._parts.guiding.store.trained("general") is None
+    assert pool._parts._trajectory_store.trained("general") is None
     assert pool.trajectories.train().labels < 100
 
 
@@ -70,14 +70,14 @@ def test_logged_outcomes_teach_against_held_out_runs(open_pool):
 
 def test_dense_order_serves_if_no_ranker_beats_it():
     chance = np.random.default_rng(0)
-    contests = [
-        Contest(str(n), [({"similarity": s, "noise": chance.random()}, s) for s in chance.random(5)])
+    label_groups = [
+        LabelGroup(str(n), [({"similarity": s, "noise": chance.random()}, s) for s in chance.random(5)])
         for n in range(30)
     ]
-    chosen = selection.select(contests)
+    chosen = selection.choose_ranker(label_groups)
     assert chosen.serving == "dense"
     assert set(json.loads(json.dumps(chosen.models))) == set(rankers.KINDS)
-    assert selection.select(contests[:5]).scores == {}
+    assert selection.choose_ranker(label_groups[:5]).scores == {}
 
 
 def test_stored_trees_score_as_lightgbm_does():

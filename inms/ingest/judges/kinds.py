@@ -2,25 +2,25 @@
 
 import inspect
 import numbers
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import Any, Protocol
 
-from tenacity import RetryCallState, Retrying, retry_if_exception
-
 from inms.errors import ModelError, SettingsError
 from inms.ingest.judges import relevance, rubric_prompt
+from inms.ingest.judges.assessment import Assessment
 from inms.ingest.judges.rubrics import Rubrics
-from inms.protocols import Embedder
-from inms.runtime.model_calls import ModelCalls, NoReplyError, RateLimitedError, as_text_model, model_name
-from inms.types import Assessment, Pair
+from inms.ingest.retries import may_ask_again
+from inms.protocols import Judge
+from inms.retrieval.embedders import TextEmbedder
+from inms.runtime.awaiting import resolved
+from inms.runtime.model_calls import ModelCalls, model_name
+from inms.types import Pair
 
-_ATTEMPTS = 2
-_ATTEMPTS_WHEN_RATE_LIMITED = 5
 
-
-class Rigour(IntEnum):
+class JudgeStrength(IntEnum):
     """Stored with a waiting pair, so that a process with a laxer judge leaves it alone."""
 
     NONE = 0
@@ -28,16 +28,16 @@ class Rigour(IntEnum):
     MODEL = 2
 
 
-class Judge(Protocol):
+class BatchJudge(Protocol):
     name: str
-    rigour: Rigour
+    strength: JudgeStrength
 
     def assess(self, pairs: Sequence[Pair]) -> list[Assessment]: ...
 
 
 class NoJudge:
     name = "none"
-    rigour = Rigour.NONE
+    strength = JudgeStrength.NONE
 
     def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
         return [Assessment(None, "It passed the form checks, and no judge is set.", {}) for _ in pairs]
@@ -45,49 +45,58 @@ class NoJudge:
 
 class LocalJudge:
     name = "local"
-    rigour = Rigour.LOCAL
+    strength = JudgeStrength.LOCAL
 
-    def __init__(self, embedder: Embedder) -> None:
+    def __init__(self, embedder: TextEmbedder) -> None:
         self._embedder = embedder
 
     def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
         return relevance.assess(pairs, self._embedder)
 
 
-class RubricJudge:
-    rigour = Rigour.MODEL
+class _ModelJudge(ABC):
+    """Makes one call to the user's model or function for each pair."""
 
-    def __init__(self, model: object, rubrics: Rubrics, calls: ModelCalls) -> None:
-        self.name = model_name(model)
-        self._model = as_text_model(model)
-        self._rubrics = rubrics
-        self._calls = calls
+    strength = JudgeStrength.MODEL
 
     def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
-        return [_retrying()(self._assess_once, pair) for pair in pairs]
+        return [self._assess_with_retries(pair) for pair in pairs]
+
+    def _assess_with_retries(self, pair: Pair, attempt: int = 1) -> Assessment:
+        try:
+            return self._assess_once(pair)
+        except ModelError as error:
+            if not may_ask_again(error, attempt):
+                raise
+        # After a rate limit, ModelCalls does the waiting.
+        return self._assess_with_retries(pair, attempt + 1)
+
+    @abstractmethod
+    def _assess_once(self, pair: Pair) -> Assessment: ...
+
+
+class RubricJudge(_ModelJudge):
+    def __init__(self, model: object, rubrics: Rubrics, calls: ModelCalls) -> None:
+        self.name = model_name(model)
+        self._model = calls.text_model(model)
+        self._rubrics = rubrics
 
     def _assess_once(self, pair: Pair) -> Assessment:
         rubric = self._rubrics.of(pair.domain)
-        question = rubric_prompt.ask(pair.prompt, pair.answer, rubric)
-        reply = self._calls(lambda: self._model(question))
+        reply = self._model(rubric_prompt.ask(pair.prompt, pair.answer, rubric))
         return rubric_prompt.read(reply, rubric, f"{pair.prompt}\n{pair.answer}")
 
 
-class FunctionJudge:
-    """The user's own check: a function of prompt and answer that gives 0 to 100, or True or False."""
+class FunctionJudge(_ModelJudge):
+    """Calls the user's own `Judge`."""
 
-    rigour = Rigour.MODEL
-
-    def __init__(self, function: Callable[[str, str], object], calls: ModelCalls) -> None:
+    def __init__(self, function: Judge, calls: ModelCalls) -> None:
         self.name = model_name(function)
         self._function = function
         self._calls = calls
 
-    def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
-        return [_retrying()(self._assess_once, pair) for pair in pairs]
-
     def _assess_once(self, pair: Pair) -> Assessment:
-        result = self._calls(lambda: self._function(pair.prompt, pair.answer))
+        result = self._calls(lambda: resolved(self._function(pair.prompt, pair.answer), self._calls.timeout))
         score = 100 * result if isinstance(result, bool) else result
         if not isinstance(score, numbers.Real) or not 0 <= float(score) <= 100:
             raise ModelError(
@@ -97,7 +106,7 @@ class FunctionJudge:
         return Assessment(float(score), f"Scored by {self.name}.", {})
 
 
-def choose_judge(choice: Any, embedder: Embedder, rubrics: Rubrics, calls: ModelCalls) -> Judge:
+def choose_judge(choice: Any, embedder: TextEmbedder, rubrics: Rubrics, calls: ModelCalls) -> BatchJudge:
     if choice is None or isinstance(choice, str):
         match (choice or "local").strip().casefold():
             case "local":
@@ -118,15 +127,3 @@ def _takes_prompt_and_answer(function: Any) -> bool:
         parameters = inspect.signature(function).parameters.values()
         return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
     return False
-
-
-def _retrying() -> Retrying:
-    def spent(state: RetryCallState) -> bool:
-        limited = state.outcome is not None and isinstance(state.outcome.exception(), RateLimitedError)
-        return state.attempt_number >= (_ATTEMPTS_WHEN_RATE_LIMITED if limited else _ATTEMPTS)
-
-    # ModelCalls does the waiting. A judge that hung is not asked again at once.
-    worth_retrying = retry_if_exception(
-        lambda e: isinstance(e, ModelError) and not isinstance(e, NoReplyError)
-    )
-    return Retrying(stop=spent, retry=worth_retrying, reraise=True)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inms.protocols import Embedder
+from inms.ingest.judges.assessment import Assessment
+from inms.retrieval.embedders import TextEmbedder
 from inms.runtime.failures import warn_once
-from inms.types import Assessment, Pair
+from inms.types import Pair
 
 # Any two texts on one topic are alike. What both share with the nearest of these is discounted.
 _BROAD_QUESTIONS = (
@@ -29,7 +30,7 @@ _DISCOUNT = 0.5
 _FIT_AT_50 = 0.275
 
 
-def assess(pairs: Sequence[Pair], embedder: Embedder) -> list[Assessment]:
+def assess(pairs: Sequence[Pair], embedder: TextEmbedder) -> list[Assessment]:
     warn_once(
         "INMS has no LLM judge, so it uses the local one, which checks that an answer is about its "
         "question and cannot check that it is true. For a rubric judge, pass llm= to the pool, "

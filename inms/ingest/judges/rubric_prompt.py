@@ -9,13 +9,13 @@ from typing import Any
 import json_repair
 
 from inms.errors import ModelError
+from inms.ingest.judges.assessment import Assessment
 from inms.ingest.judges.rubrics import Criterion, Rubric, criterion_key
 from inms.text.replies import is_quoted, without_thinking
-from inms.types import Assessment
 
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}]')
 _WRITTEN_RANGE = re.compile(r"\s*(\d+(?:\.\d+)?)(?:\s*(?:-|–|to)\s*(\d+(?:\.\d+)?))?\s*")
-_LONGEST_REASON = 1_000
+_MAX_REASON = 1_000
 _DEEPEST = 20
 
 
@@ -49,7 +49,7 @@ def read(reply: str, rubric: Rubric, graded: str = "") -> Assessment:
         raise ModelError("The judge's reply only repeats a verdict that is written in the pair itself.")
     ranges = {c.name: _range(fields.get(criterion_key(c.name)), c) for c in rubric}
     score = sum(low + high for low, high in ranges.values()) / 2
-    return Assessment(score, str(fields.get("reason") or "")[:_LONGEST_REASON], ranges)
+    return Assessment(score, str(fields.get("reason") or "")[:_MAX_REASON], ranges)
 
 
 def _closed_objects(text: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from inms import AccessError, InputError, SharedMemory
-from inms.admin.browsing import Browsing
+from inms.admin import PoolAdmin
 from inms_apps.console.forms import BY, EarlyPageNumber, Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import done, render
@@ -62,7 +62,7 @@ def audit(request: Request, pool: Pool, fields: Fields) -> Response:
     trail = parsed(_Trail, fields)
     query = trail.model_dump(exclude={"page"}, exclude_none=True)
     events = Page.fetched(lambda skip, limit: pool.audit(**query, limit=skip + limit)[skip:], trail.page)
-    memories = Browsing(pool._parts.database).records([event.subject for event in events.rows])
+    memories = PoolAdmin(pool).browsing.records([event.subject for event in events.rows])
     return render(request, "audit.html", typed=query, events=events, memories={row.id for row in memories})
 
 

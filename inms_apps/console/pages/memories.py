@@ -10,10 +10,9 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from inms import InputError, Record, SharedMemory
-from inms.admin.browsing import Browsing
-from inms.admin.counts import Census
+from inms.admin import PoolAdmin
 from inms.limits import MAX_NAME_CHARS
-from inms.statuses import STATUSES, Status
+from inms.types import STATUSES, Status
 from inms_apps.console.forms import BY, Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import done, render, url
@@ -55,8 +54,8 @@ def browse(request: Request, pool: Pool, fields: Fields) -> Response:
     if len(words) == 1 and pool.get(words[0]):
         return RedirectResponse(url("/memories", words[0]), 303)
     equal = search.model_dump(include=_FILTERS, exclude_none=True)
-    find = partial(Browsing(pool._parts.database).find, search.status, search.kind, equal, words)
-    tallies = Census(pool._parts.database).tallies()
+    find = partial(PoolAdmin(pool).browsing.find, search.status, search.kind, equal, words)
+    tallies = PoolAdmin(pool).counts.tallies()
     counts: Counter[str] = Counter()
     for tally in tallies:
         if (
@@ -83,7 +82,7 @@ def browse(request: Request, pool: Pool, fields: Fields) -> Response:
 @router.get("/memories/{id}")
 def memory(request: Request, pool: Pool, id: str) -> Response:
     record = stored(pool, id)
-    browsing = Browsing(pool._parts.database)
+    browsing = PoolAdmin(pool).browsing
     return render(
         request,
         "memory.html",
@@ -119,7 +118,7 @@ def trajectory_of(record: Record) -> dict[str, Any] | None:
 
 def _points(pool: SharedMemory, record: Record) -> dict[str, float] | None:
     """Each criterion's worth. None if the memory was judged by a rubric that this process does not have."""
-    points = {criterion.name: criterion.points for criterion in pool._parts._rubrics.of(record.domain)}
+    points = PoolAdmin(pool).rubric_points(record.domain)
     fits = points.keys() == record.ranges.keys() and all(
         high <= points[name] for name, (_, high) in record.ranges.items()
     )

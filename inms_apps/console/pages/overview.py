@@ -10,10 +10,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from inms import Record, SharedMemory
-from inms.admin.browsing import Browsing
-from inms.admin.counts import DAY, SCORE_BAND, Census, Tally
-from inms.ledger.records import KINDS
-from inms.types import as_datetime, as_datetime_or_none
+from inms.admin import DAY, SCORE_BAND, PoolAdmin, PoolCounts, Tally
+from inms.types import KINDS, as_datetime, as_datetime_or_none
 from inms_apps.console import charts
 from inms_apps.console.forms import Fields, Name, Pool, parsed
 from inms_apps.console.rendering import render
@@ -57,7 +55,7 @@ class _Period:
 @router.get("/")
 def overview(request: Request, pool: Pool, fields: Fields) -> Response:
     view = parsed(_View, fields)
-    census = Census(pool._parts.database)
+    census = PoolAdmin(pool).counts
     everything = census.tallies()
     if not everything:
         return render(request, "welcome.html")
@@ -65,7 +63,7 @@ def overview(request: Request, pool: Pool, fields: Fields) -> Response:
     counts: Counter[str] = Counter()
     for tally in tallies:
         counts[tally.status] += tally.memories
-    today = pool._parts.today()
+    today = PoolAdmin(pool).today()
     period = _Period(today, view.days)
     offered = _by_outcome(census.by_day(period.first, view.domain))
     calls = census.judge_calls(period.first)
@@ -122,7 +120,7 @@ def _largest_domain(tallies: Sequence[Tally]) -> str:
     return sizes.most_common(1)[0][0]
 
 
-def _learning(pool: SharedMemory, census: Census, domain: str, period: _Period) -> dict[str, Any]:
+def _learning(pool: SharedMemory, census: PoolCounts, domain: str, period: _Period) -> dict[str, Any]:
     history = census.guard_scores(domain, period.first * DAY, _MOST_CHECKPOINTS)
     chart = None
     if len(history) > 1:
@@ -134,7 +132,7 @@ def _learning(pool: SharedMemory, census: Census, domain: str, period: _Period) 
     return {"learning": chart, "learning_domain": domain, "checkpoint": pool.learning.status(domain)}
 
 
-def _lifts(pool: SharedMemory, census: Census, domain: str | None) -> dict[str, Any]:
+def _lifts(pool: SharedMemory, census: PoolCounts, domain: str | None) -> dict[str, Any]:
     # Feedback is scarce, so all of it counts. Nearly every run has a score, so the latest are enough.
     since = as_datetime_or_none(census.start_of_recent_runs(domain))
     by_judge = pool.learning.lift(domain, by="judge", since=since)
@@ -142,7 +140,7 @@ def _lifts(pool: SharedMemory, census: Census, domain: str | None) -> dict[str, 
 
 
 def _latest_failures(pool: SharedMemory, domain: str | None) -> list[Record]:
-    browsing, equal = Browsing(pool._parts.database), {} if domain is None else {"domain": domain}
+    browsing, equal = PoolAdmin(pool).browsing, {} if domain is None else {"domain": domain}
     failed = [row for kind in KINDS for row in browsing.find("failed", kind, equal, (), 0, _FAILURES_SHOWN)]
     return sorted(failed, key=lambda row: row.created_at, reverse=True)[:_FAILURES_SHOWN]
 

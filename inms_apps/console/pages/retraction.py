@@ -7,8 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from inms import InputError, SharedMemory
-from inms.admin.browsing import Browsing
-from inms.admin.counts import Census
+from inms.admin import PoolAdmin
 from inms_apps.console.forms import BY, Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import done, render
@@ -42,7 +41,7 @@ def preview(request: Request, pool: Pool, fields: Fields) -> Response:
         outcome = pool.retract(**_criteria(fields), dry_run=True, by=BY)
     except InputError as error:
         return _page(request, pool, fields, 400, preview=None, mistake=str(error))
-    browsing = Browsing(pool._parts.database)
+    browsing = PoolAdmin(pool).browsing
     withdrawn = set(outcome.memory_ids)
     staying = [each for each in outcome.derived_ids if each not in withdrawn]
     return _page(
@@ -89,7 +88,7 @@ def _page(
         "retraction.html",
         status,
         typed=fields,
-        authors=sorted({tally.author for tally in Census(pool._parts.database).tallies()}),
+        authors=sorted({tally.author for tally in PoolAdmin(pool).counts.tallies()}),
         history=Page.of(history, parsed(_View, fields).page),
         **values,
     )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from inms.admin.counts import RECENT, Census, Tally
+from inms.admin import RECENT, PoolAdmin, Tally
 from inms_apps.console.forms import Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
 from inms_apps.console.rendering import render
@@ -74,7 +74,7 @@ _ORDERS = {
 @router.get("/teaching")
 def teaching(request: Request, pool: Pool, fields: Fields) -> Response:
     view = parsed(_View, fields)
-    census = Census(pool._parts.database)
+    census = PoolAdmin(pool).counts
     everything = census.tallies()
     tallies = [tally for tally in everything if view.domain in (None, tally.domain)]
     trust = {domain: pool.learning.trust(domain) for domain in {tally.domain for tally in tallies}}

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from inms import InmsError, SharedMemory
-from inms.admin.counts import Census
+from inms.admin import PoolAdmin
 from inms.limits import MAX_K
-from inms.retrieval.injection import Injection
+from inms.plugin import Injection
 from inms_apps.console.forms import Fields, Name, Pool, parsed
 from inms_apps.console.rendering import render
 
@@ -45,7 +45,7 @@ def explain(request: Request, pool: Pool, fields: Fields) -> Response:
 def _page(
     request: Request, pool: SharedMemory, fields: dict[str, str], status: int, **values: Any
 ) -> Response:
-    tallies = Census(pool._parts.database).tallies()
+    tallies = PoolAdmin(pool).counts.tallies()
     largest = max(tallies, key=lambda tally: tally.memories, default=None)
     usual = (
         {"agent": largest.author, "domain": largest.domain}

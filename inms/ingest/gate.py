@@ -1,0 +1,57 @@
+"""What a pair must pass in this process: a judge, and its domain's rubric and threshold."""
+
+import hashlib
+
+from inms.ingest.judges.assessment import Assessment
+from inms.ingest.judges.kinds import RubricJudge, choose_judge
+from inms.ingest.judges.rubrics import Rubrics
+from inms.limits import without_unstorable
+from inms.retrieval.embedders import TextEmbedder
+from inms.runtime.model_calls import ModelCalls
+from inms.settings import PoolSettings
+from inms.types import Pair, Verdict
+
+
+class Gate:
+    def __init__(
+        self,
+        settings: PoolSettings,
+        rubrics: Rubrics,
+        judge: object,
+        embedder: TextEmbedder,
+        calls: ModelCalls,
+    ) -> None:
+        self.rubrics = rubrics
+        self._settings = settings
+        self._embedder = embedder
+        self._calls = calls
+        self.use_judge(judge)
+
+    def use_judge(self, choice: object) -> None:
+        self.judge = choose_judge(choice, self._embedder, self.rubrics, self._calls)
+
+    def threshold(self, domain: str) -> float:
+        return self._settings.thresholds.get(domain, self._settings.threshold)
+
+    def id(self, domain: str) -> str:
+        """Identifies the judge, the rubric and the threshold together."""
+        return _digest((self.judge.name, self.rubrics.of(domain), self.threshold(domain)))
+
+    def rubric_version(self, domain: str) -> str | None:
+        return _digest(self.rubrics.of(domain)) if isinstance(self.judge, RubricJudge) else None
+
+    def verdict(self, pair: Pair, assessment: Assessment) -> Verdict:
+        score, threshold = assessment.score, self.threshold(pair.domain)
+        passes = score is None or score >= threshold
+        summary = "" if score is None else f"It scored {score:g}; {threshold:g} is needed."
+        return Verdict(
+            status="rejected" if not passes else "review" if pair.needs_review else "accepted",
+            id=pair.id,
+            score=score,
+            reason=without_unstorable(f"{summary} {assessment.reason}".strip()),
+            ranges=assessment.ranges,
+        )
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(repr(value).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,115 @@
+"""The two ways to run an import: into a pool, or as a dry run that only predicts the outcome."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
+
+from inms.access.control import AccessControl
+from inms.access.store import AccessStore
+from inms.ingest.admission import missing_tenant, rejection_reason
+from inms.ingest.pending import PendingStore
+from inms.ingest.screening import Screening, SecretError
+from inms.ingest.worker import Worker
+from inms.ledger.changes import Changes
+from inms.ledger.database import Database
+from inms.ledger.records import RecordReader
+from inms.retrieval.pool_embedder import PoolEmbedder
+from inms.transfer.existing import UNJUDGED_STATUSES, ExistingMemories, Key, Outcome, StoredMemory, key_of
+from inms.transfer.parsing import Export
+from inms.transfer.planning import Plan
+from inms.transfer.restoring import Restoration
+from inms.transfer.submitting import PairToImport, Progress, submit_all
+
+
+class Importer(ABC):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def stored(self, ids: Collection[str]) -> dict[str, StoredMemory]:
+        return ExistingMemories(self._database).by_id(ids)
+
+    def plan(self, export: Export, *, trusted: bool, judge_again: bool) -> Plan:
+        return Plan(self._database, export, trusted=trusted, judge_again=judge_again)
+
+    @abstractmethod
+    def import_pairs(
+        self, offered: Sequence[PairToImport], trusted: bool, progress: Progress
+    ) -> list[Outcome]: ...
+
+    @abstractmethod
+    def import_export(self, plan: Plan, progress: Progress) -> dict[int, Outcome]:
+        """The outcome of each of the export's memories, by its position."""
+
+
+class PoolImporter(Importer):
+    def __init__(
+        self,
+        database: Database,
+        changes: Changes,
+        embedder: PoolEmbedder,
+        worker: Worker,
+        wake: Callable[[], None],
+    ) -> None:
+        super().__init__(database)
+        self._changes = changes
+        self._embedder = embedder
+        self._worker = worker
+        self._wake = wake
+
+    def import_pairs(
+        self, offered: Sequence[PairToImport], trusted: bool, progress: Progress
+    ) -> list[Outcome]:
+        # For a trusted import, the pool is opened with no judge.
+        return submit_all(self._worker, offered, progress)
+
+    def import_export(self, plan: Plan, progress: Progress) -> dict[int, Outcome]:
+        return Restoration(plan, self._changes, self._embedder, self._worker, self._wake).run(progress)
+
+
+class DryRunImporter(Importer):
+    """Reports all that can be known without the judge. A pair that the judge would be asked about is `new`."""
+
+    def import_pairs(
+        self, offered: Sequence[PairToImport], trusted: bool, progress: Progress
+    ) -> list[Outcome]:
+        keys = list(self._keys_or_refusals(offered))
+        stored = ExistingMemories(self._database).by_key([key for key in keys if not isinstance(key, str)])
+        known = {
+            key: each.outcome()
+            for key, each in stored.items()
+            if each.status not in UNJUDGED_STATUSES and not (trusted and each.rejected_by_judge)
+        }
+        outcomes = []
+        for key in keys:
+            if isinstance(key, str):
+                outcomes.append(Outcome("refused", key))
+            else:
+                outcomes.append(known.get(key, Outcome("new")))
+                known.setdefault(key, Outcome("duplicate"))
+        return outcomes
+
+    def import_export(self, plan: Plan, progress: Progress) -> dict[int, Outcome]:
+        outcomes = plan.settled | dict.fromkeys((*plan.restored, *plan.offered), Outcome("new"))
+        # Until a real import has made the file's spaces, every write to them would look refused.
+        if not plan.takes_rules:
+            outcomes |= zip(
+                plan.offered, self.import_pairs(list(plan.offered.values()), False, progress), strict=True
+            )
+        return outcomes
+
+    def _keys_or_refusals(self, offered: Sequence[PairToImport]) -> Iterator[Key | str]:
+        database = self._database
+        access = AccessControl(database, AccessStore(database), RecordReader(database), time.time)
+        policy, screening = access.rules().policy, Screening(None)
+        refusal, has_tenants = cache(access.refusal), cache(PendingStore(database, time.time).has_tenants)
+        for pair, submission in offered:
+            if reason := refusal(pair.author, pair.space) or missing_tenant(pair, submission, has_tenants):
+                yield reason
+                continue
+            try:
+                screened = screening.pair(pair, policy)
+            except SecretError as error:
+                yield str(error)
+            else:
+                yield rejection_reason(screened) or key_of(screened)
