@@ -1,9 +1,9 @@
-"""One call of an engine or agent, shared by every plugin object that takes part in it."""
+"""The state of one call of an engine or agent, shared by all the plugin objects that take part in it."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias
@@ -17,132 +17,167 @@ from llama_index.core.chat_engine import (
 
 from inms import SettingsError
 from inms.plugin import GuidedRun, Injection, Link, Run, reasons, report, warn_once, without_opening_thoughts
-from llamaindex_inms.linking import tagged_settings
-from llamaindex_inms.messages import Question, for_template, is_answer, last_question
+from llamaindex_inms.messages import Question, escape_template_variables, is_answer, last_question
 from llamaindex_inms.replies import Reply
-from llamaindex_inms.steps import ToolLog
+from llamaindex_inms.scopes import named_tenant, scope_settings
+from llamaindex_inms.tool_log import ToolLog
 
-# "by hand": the user's own code puts to a memory and gets from it.
-Kind: TypeAlias = Literal["chat", "query", "agent", "tool", "by hand"]
+# "manual": the user's own code calls a memory's `put` and `get`.
+Kind: TypeAlias = Literal["chat", "query", "agent", "tool", "manual"]
+
+SEVERAL_TENANTS = "The answer may rest on the data of more than one tenant."
 
 # Tasks and LlamaIndex's threads inherit these, so they reach a stream that outlives its call.
 current_call: ContextVar[Call | None] = ContextVar("inms_call", default=None)
 latest_reply: ContextVar[Reply | None] = ContextVar("inms_reply", default=None)
 
 
-def current_settings() -> dict[str, Any]:
-    # An inner `instrument_tags` replaces the outer one's tags, and must not lose the tenant.
+def current_settings(memory_link: Link | None = None) -> dict[str, Any]:
+    """The settings for a run that starts now. A memory passes its link, to stay in one conversation."""
     call = current_call.get()
-    return (call.config if call else {}) | tagged_settings()
+    return (call.adopted_settings(memory_link) if call else {}) | scope_settings()
 
 
 def conversation_call() -> Call | None:
-    """The call of a chat engine or agent that is using its memory now."""
+    """The current call, if it is that of a chat engine or agent."""
     call = current_call.get()
     return call if call and call.kind in ("chat", "agent") else None
 
 
 class Call:
+    """One call of an engine, agent or tool. It has a run for each memory that it uses, and ends them together."""
+
     def __init__(self, kind: Kind, engine: object = None, question: Question | None = None) -> None:
         outer = current_call.get()
         self.kind = kind
         self.engine = engine
         self.question = question
         self.parent = outer if outer and not outer.ended else None
-        self.config = current_settings()
-        self.handler: Link | None = None
+        self.settings = current_settings()
+        self.handler_link: Link | None = None
+        self.handler_checked = False
         self.reply = Reply()
         self.ended: bool = False
-        # Why no pair is to be stored, unless a model is called after all.
-        self.doubt: str | None = None
-        # For a person, in an agent's tool.
-        self.waiting = False
-        # Whether the handler has checked its settings and pool, and whether an agent's input has been read.
-        self.checked = self.input_seen = False
+        self.on_end: Callable[[], None] | None = None
+        # A reason to store no pair. A later model call clears it.
+        self.skip_reason: str | None = None
+        self.waiting_for_human = False
+        self.agent_input_seen = False
         # An agent's last reply, once it needs no more tools.
-        self.final: ChatMessage | None = None
+        self.final_message: ChatMessage | None = None
         self.tool_log = ToolLog(engine)
         self.streamed: list[str] = []
-        # For the condense engines, whose history goes to the model that rewrites the question.
-        self.held_back: dict[Link, Injection] = {}
-        self.held_back_shown = False
+        # A condense engine's memories, which wait here for its response synthesizer.
+        self.deferred: dict[Link, Injection] = {}
+        self.deferred_shown = False
+        # The runs and tenants of the calls within this one. Its answer may rest on them.
+        self.inner_runs: list[Run] = []
+        self.inner_tenants: set[str] = set()
+        # A tenant that came from a retriever or memory, not from tags. It applies to the rest of the call.
+        self.adopted: dict[str, Any] = dict(outer.adopted) if outer else {}
+        self.adopted_by_memory: dict[Link, dict[str, Any]] = {}
+        self._earlier_tenants = {tenant for call in self.lineage() for tenant in call.inner_tenants}
         self._runs: dict[Link, Run] = {}
         self._guided: dict[Link, GuidedRun] = {}
-        self._inner_runs: list[Run] = []
 
     @property
-    def joined(self) -> bool:
-        """Whether a memory takes part."""
+    def has_memory(self) -> bool:
         return bool(self._runs)
 
     def lineage(self) -> Iterator[Call]:
+        """This call, then each call around it."""
         call: Call | None = self
         while call:
             yield call
             call = call.parent
 
-    def read(self, messages: Sequence[ChatMessage]) -> None:
-        """Learn what came before the question, from messages that hold both."""
+    def adopted_settings(self, memory_link: Link | None) -> dict[str, Any]:
+        """`adopted`, or for a memory, what it was when the call first used that memory."""
+        if memory_link is None:
+            return self.adopted
+        user = next((call for call in self.lineage() if memory_link in call.adopted_by_memory), self)
+        return user.adopted_by_memory.setdefault(memory_link, dict(self.adopted))
+
+    def read_question(self, messages: Sequence[ChatMessage]) -> None:
+        """Fill in the question and the earlier turns from the messages, keeping what is already known."""
         if seen := last_question(messages):
             known = self.question or seen
             self.question = Question(
                 known.text, known.earlier or seen.earlier, known.text_only and seen.text_only
             )
 
-    def join(self, link: Link, messages: Sequence[ChatMessage], config: Mapping[str, Any]) -> Run | None:
-        """A memory's run within this call. `messages` is its history, with the question."""
+    def run_for(self, link: Link, history: Sequence[ChatMessage], settings: Mapping[str, Any]) -> Run | None:
+        """A memory's run in this call, started on first use. `history` includes the question."""
         if link not in self._runs:
-            self.read(messages)
+            self.read_question(history)
             if self.question is None:
                 return None
             run = self._runs[link] = link.start(
-                self.question.text, earlier=self.question.earlier, config=config
+                self.question.text, earlier=self.question.earlier, config=settings
             )
             if run.settings.trajectories and self.kind == "agent":
                 self._guided[link] = GuidedRun(run)
-        return self._runs[link]
+            if named_tenant(settings) and "tenant" not in scope_settings():
+                # A restored memory brings the tenant that was in the tags when it was saved.
+                self.adopted.setdefault("tenant", settings["tenant"])
+        run, tenant = self._runs[link], link.settings_for(settings).tenant
+        if tenant and tenant != run.settings.tenant:
+            # A custom engine changed tenant halfway. The run's memories are not for the new one.
+            self.note_tenant(tenant)
+            return None
+        return run
 
     async def recall(
-        self, link: Link, messages: Sequence[ChatMessage], config: Mapping[str, Any]
+        self, link: Link, history: Sequence[ChatMessage], settings: Mapping[str, Any]
     ) -> Injection:
-        """What a memory is to add to its history."""
+        """The memories to add to the history."""
         nothing = Injection("block")
-        if self.ended or (run := self.join(link, messages, config)) is None:
+        if self.ended or (run := self.run_for(link, history, settings)) is None:
             return nothing
-        if self.final and messages and is_answer(messages[-1]):
+        if self.final_message and history and is_answer(history[-1]):
             # An agent reads its memory once more after answering: the last place where strict mode can raise.
-            await self.afinish(self.final.content or "")
+            await self.afinish(self.final_message.content or "")
             return nothing
         if not run.question.strip():
             return nothing
         simple = isinstance(self.engine, SimpleChatEngine)
         injection = await run.arecall(plain_chat=simple and not (self.question and self.question.earlier))
         if self.kind == "chat" and not simple:
-            injection = for_template(injection)
+            injection = escape_template_variables(injection)
         if self.parent:
-            self.parent.note(run)
+            self.parent.note_inner_run(run)
         if isinstance(self.engine, CondenseQuestionChatEngine | CondensePlusContextChatEngine):
-            self.held_back[link] = injection
+            self.deferred[link] = injection
             return nothing
         return injection
 
     async def guidance(self, link: Link) -> str:
-        """After `recall`: other agents' steps, for an agent's next model call."""
-        if self.ended or self.final or link not in self._guided:
+        """Other agents' steps, for an agent's next model call. Call `recall` first."""
+        if self.ended or self.final_message or link not in self._guided:
             return ""
-        tools = await self.tool_log.prepare(self._runs[link].question)
+        tools = await self.tool_log.offered_tools(self._runs[link].question)
         return await self._guided[link].aguide(self.tool_log.turns, tools=tools)
 
-    def note(self, inner: Run) -> None:
-        """This call and those around it draw on the run's memories. What starts within them has its tenant."""
+    def note_inner_run(self, inner: Run) -> None:
+        """Record that this call, and those around it, may use the run's memories."""
+        tenant = inner.settings.tenant
+        # A tenant that comes from tags ends with those tags.
+        adopt = tenant and "tenant" not in scope_settings()
         for call in self.lineage():
-            if inner not in call._inner_runs:
-                call._inner_runs.append(inner)
-            if inner.settings.tenant:
-                call.config.setdefault("tenant", inner.settings.tenant)
+            if inner not in call.inner_runs:
+                call.inner_runs.append(inner)
+            if adopt:
+                call.adopted.setdefault("tenant", tenant)
+        if tenant:
+            self.note_tenant(tenant)
+
+    def note_tenant(self, tenant: str) -> None:
+        """Record that this call, and those around it, may use the tenant's data."""
+        for call in self.lineage():
+            call.inner_tenants.add(tenant)
 
     def finish(self, answer: str) -> None:
-        """For span handlers and finalizers, which may be on the event loop and so must not wait."""
+        """End without waiting for the pool, since span handlers and finalizers may run on the event loop."""
         self._end(answer, None, wait=False)
 
     async def afinish(self, answer: str) -> None:
@@ -155,20 +190,23 @@ class Call:
         if isinstance(error, Exception):
             self.skip(reasons.FAILED)
         else:
-            self.skip(reasons.INTERRUPTED if self.waiting else reasons.CANCELLED)
+            self.skip(reasons.INTERRUPTED if self.waiting_for_human else reasons.CANCELLED)
 
     def _end(self, answer: str, reason: str | None, *, wait: bool) -> None:
         if self.ended:
             return
         self.ended = True
+        if self.on_end:
+            self.on_end()
         answer = without_opening_thoughts(answer)
-        reason = reason or self._reason_to_skip(answer)
-        if not reason and any(self.held_back.values()) and not self.held_back_shown:
+        runs = self._runs_to_end()
+        reason = reason or self._reason_to_skip(answer, runs)
+        if not reason and any(self.deferred.values()) and not self.deferred_shown:
             warn_once(
                 f"{type(self.engine).__name__} answered without its shared memories: its query engine has no "
                 "response synthesizer to give them to. Use an INMSRetriever in that query engine."
             )
-            for run in self._runs.values():
+            for run in runs:
                 run.memories = []
         # In strict mode one run's error must not leave the others open.
         with ExitStack() as endings:
@@ -176,16 +214,30 @@ class Call:
                 endings.callback(
                     guided.end, self.tool_log.turns, answer, reason, model=self.reply.model, wait=wait
                 )
-            for run in self._runs_to_end():
-                run.note_instructions(self.reply.instructions)
-                for inner in self._inner_runs:
-                    run.draw_on(inner)
+            for run in runs:
+                self._add_provenance(run)
                 if reason:
                     endings.callback(run.skip, reason, wait=wait)
                 else:
                     endings.callback(run.finish, answer, model=self.reply.model, wait=wait)
 
-    def _reason_to_skip(self, answer: str) -> str | None:
+    def _add_provenance(self, run: Run) -> None:
+        run.note_instructions(self.reply.instructions)
+        for inner in self.inner_runs:
+            run.draw_on(inner)
+        if run.settings.tenant is None and (tenants := self._tenants_of(run)):
+            run.settings = run.settings.model_copy(update={"tenant": min(tenants)})
+
+    def _tenants_of(self, run: Run) -> set[str]:
+        """The tenants whose data the run's answer may rest on."""
+        if run.settings.tenant:
+            return {run.settings.tenant, *self.inner_tenants}
+        # An earlier call within the same outer call may have supplied the question.
+        return self.inner_tenants | self._earlier_tenants
+
+    def _reason_to_skip(self, answer: str, runs: list[Run]) -> str | None:
+        if any(len(self._tenants_of(run)) > 1 for run in runs):
+            return SEVERAL_TENANTS
         if self.question is None:
             return reasons.UNCLEAR
         if not self.question.text_only:
@@ -193,17 +245,17 @@ class Call:
         if self.reply.cut_off:
             return reasons.CUT_OFF
         # The engines pass a missing answer through str().
-        return reasons.NO_ANSWER if answer.strip() in ("", "None") else self.doubt
+        return reasons.NO_ANSWER if answer.strip() in ("", "None") else self.skip_reason
 
     def _runs_to_end(self) -> list[Run]:
-        """The handler stores a pair only where no memory does."""
-        runs = list(self._runs.values())
-        if self.handler and runs:
-            self.handler.last_run = runs[0]
-        elif self.handler:
+        """The memories' runs. If there are none, a run for the handler."""
+        runs, link = list(self._runs.values()), self.handler_link
+        if link and runs:
+            link.last_run = runs[0]
+        elif link:
             question = self.question or Question("")
             try:
-                runs.append(self.handler.start(question.text, earlier=question.earlier, config=self.config))
+                runs.append(link.start(question.text, earlier=question.earlier, config=self.settings))
             except SettingsError as error:
                 report("capture", error)
         return runs

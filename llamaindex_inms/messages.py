@@ -1,4 +1,4 @@
-"""Reads a question out of chat messages, and puts memories among them."""
+"""Finds the question in a list of chat messages, and inserts memories into such a list."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ _WORD_JOINER = "\u2060"
 
 
 class Question(NamedTuple):
+    """`earlier` holds the user's earlier turns. `text_only` is False if any turn had an image, audio or a file."""
+
     text: str
     earlier: Sequence[str] = ()
     text_only: bool = True
@@ -26,16 +28,16 @@ def as_message(message: str | ChatMessage) -> ChatMessage:
     return message if isinstance(message, ChatMessage) else ChatMessage(role="user", content=message)
 
 
-def last_question_at(messages: Sequence[ChatMessage]) -> int | None:
+def last_question_index(messages: Sequence[ChatMessage]) -> int | None:
     return next((at for at in reversed(range(len(messages))) if messages[at].role == "user"), None)
 
 
 def last_question(messages: Sequence[ChatMessage]) -> Question | None:
-    if (at := last_question_at(messages)) is None:
+    if (at := last_question_index(messages)) is None:
         return None
     text = messages[at].content or ""
     before = [message for message in messages[:at] if message.role in ("user", "assistant")]
-    # A run that failed leaves its question behind; asking again is not a new turn.
+    # A failed run leaves its question in the history. Asking it again is not a new turn.
     while before and before[-1].role == "user" and before[-1].content == text:
         before.pop()
     earlier = [message.content or "" for message in before if message.role == "user"]
@@ -55,24 +57,26 @@ def is_answer(message: ChatMessage) -> bool:
     return message.role == "assistant" and not calls_tools
 
 
-def ends_with(history: Sequence[ChatMessage], question: str | ChatMessage | None) -> bool:
+def awaits_answer_to(history: Sequence[ChatMessage], question: str | ChatMessage | None) -> bool:
     """Whether this is the question that the history has yet to answer."""
     turns = (message for message in reversed(history) if message.role == "user" or is_answer(message))
     last = next(turns, None)
     return bool(question and last and last.role == "user" and last.content == as_message(question).content)
 
 
-def for_template(injection: Injection) -> Injection:
-    def inert(text: str) -> str:
+def escape_template_variables(injection: Injection) -> Injection:
+    """Keep a stored "{context_str}" from being filled in, by putting an invisible character in it."""
+
+    def escape(text: str) -> str:
         return _TEMPLATE_VARIABLE.sub("{" + _WORD_JOINER, text)
 
     hits = (
         replace(
             hit,
-            prompt=inert(hit.prompt),
-            answer=inert(hit.answer),
-            author=inert(hit.author),
-            evidence=hit.evidence and inert(hit.evidence),
+            prompt=escape(hit.prompt),
+            answer=escape(hit.answer),
+            author=escape(hit.author),
+            evidence=hit.evidence and escape(hit.evidence),
         )
         for hit in injection.hits
     )
@@ -85,9 +89,11 @@ def as_turns(injection: Injection, guidance: str = "") -> list[ChatMessage]:
     return _messages([*examples, *((block, _ACKNOWLEDGEMENT) for block in blocks)])
 
 
-def before_question(messages: list[ChatMessage], injection: Injection, guidance: str) -> list[ChatMessage]:
-    """The messages with both just ahead of the last question. All before it is left for caches."""
-    if not (injection or guidance) or (at := last_question_at(messages)) is None:
+def insert_before_question(
+    messages: list[ChatMessage], injection: Injection, guidance: str
+) -> list[ChatMessage]:
+    """Insert memories and guidance just ahead of the last question, so that prompt caches stay valid."""
+    if not (injection or guidance) or (at := last_question_index(messages)) is None:
         return messages
     examples, blocks = _parts(injection, guidance)
     question = messages[at]
@@ -98,7 +104,7 @@ def before_question(messages: list[ChatMessage], injection: Injection, guidance:
 
 
 def _parts(injection: Injection, guidance: str) -> tuple[list[tuple[str, str]], list[str]]:
-    """Example turns, and blocks of data."""
+    """Split what is to be shown into example turns and blocks of text."""
     examples, block = (injection.turns, "") if injection.form == "turns" else ([], injection.block)
     return examples, [text for text in (block, guidance) if text]
 

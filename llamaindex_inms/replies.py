@@ -1,4 +1,4 @@
-"""What a model's reply says of itself."""
+"""Facts about a model's reply: which model gave it, and whether it is complete."""
 
 from dataclasses import dataclass
 

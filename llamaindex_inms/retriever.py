@@ -1,17 +1,18 @@
-"""The pool's memories as nodes."""
+"""A retriever that returns the pool's memories as nodes."""
 
-from typing import Any
+from typing import Unpack
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from inms import Hit, Verdict
-from inms.plugin import PoolOrPath, Run, as_document, reasons
+from inms.plugin import PoolOrPath, Run, RunOptions, as_document, reasons
 from llamaindex_inms.calls import current_call, current_settings
-from llamaindex_inms.linking import open_link
+from llamaindex_inms.links import open_link
+from llamaindex_inms.options import check_keywords
 
-# In a node's metadata, but not shown to a model as such.
+# Metadata that is kept out of the text that a model sees.
 _HIDDEN = ("prompt", "answer", "domain", "score", "space", "confidence", "mark")
 
 
@@ -19,11 +20,14 @@ class INMSRetriever(BaseRetriever):
     """Retrieves the best memories for a query, best first. It stores nothing.
 
     Args:
-        pool: A `SharedMemory` or its folder. By default the process's own, from the `INMS_*` variables.
+        pool: A `SharedMemory` or its folder. Defaults to the pool that the `INMS_*` variables name.
         when_empty: The text of one node to return when there is no memory. A query engine that gets no node
             answers "Empty Response" without calling its model.
-        callback_manager: As for any retriever.
-        settings: `k`, `domain`, `tenant` and the other run settings, listed in docs/settings.md.
+        callback_manager: Receives the retrieval events, as for any retriever.
+        **settings: `k`, `domain`, `tenant` and the other run settings, listed in docs/settings.md.
+
+    Raises:
+        SettingsError: A keyword is unknown, or a setting is invalid.
     """
 
     def __init__(
@@ -32,15 +36,16 @@ class INMSRetriever(BaseRetriever):
         pool: PoolOrPath = None,
         when_empty: str | None = None,
         callback_manager: CallbackManager | None = None,
-        **settings: Any,
+        **settings: Unpack[RunOptions],
     ) -> None:
+        check_keywords(settings, ["when_empty", "callback_manager"])
         super().__init__(callback_manager=callback_manager)
         self._link = open_link(pool, settings)
         self._when_empty = when_empty
 
     @property
     def last_run(self) -> Run | None:
-        """The latest retrieval."""
+        """The latest retrieval, or None before the first."""
         return self._link.last_run
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
@@ -53,12 +58,13 @@ class INMSRetriever(BaseRetriever):
 
     def _start(self, query_bundle: QueryBundle) -> Run:
         run = self._link.start(query_bundle.query_str, config=current_settings())
-        run.verdict.set_result(Verdict(status="skipped", reason=reasons.CAPTURE_OFF))
+        if not run.isolated:
+            run.verdict.set_result(Verdict(status="skipped", reason=reasons.CAPTURE_OFF))
         return run
 
     def _nodes(self, run: Run, hits: list[Hit]) -> list[NodeWithScore]:
         if call := current_call.get():
-            call.note(run)
+            call.note_inner_run(run)
         if not hits and self._when_empty:
             return [NodeWithScore(node=TextNode(text=self._when_empty), score=0)]
         return [NodeWithScore(node=_node(hit), score=hit.similarity) for hit in hits]

@@ -1,5 +1,6 @@
-"""What the start and the end of a span mean for the call that it is part of."""
+"""Starts and ends a `Call` as the spans of engines, agents and tools start and end."""
 
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,24 +13,44 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.tools import BaseTool
 
 from inms.plugin import reasons
-from llamaindex_inms.calls import Call, Kind, current_call
-from llamaindex_inms.condensing import show_held_back
-from llamaindex_inms.handler import offer_to_handlers
-from llamaindex_inms.messages import Question, as_message, last_question, last_question_at
-from llamaindex_inms.streams import followed
+from llamaindex_inms import internals
+from llamaindex_inms.calls import Call, current_call
+from llamaindex_inms.condense_engines import show_deferred
+from llamaindex_inms.handler_lookup import find_handler_link
+from llamaindex_inms.messages import Question, as_message, last_question, last_question_index
+from llamaindex_inms.scopes import Scope, named_tenant
+from llamaindex_inms.streams import follow_stream
 
 # Takes a span's result, or the error that ended it.
-Leave: TypeAlias = Callable[[Any], None]
+OnExit: TypeAlias = Callable[[Any], None]
+
+_STREAMS = (StreamingAgentChatResponse, StreamingResponse, AsyncStreamingResponse)
 
 
-def enter(instance: object, method: str, arguments: Mapping[str, Any]) -> Leave | None:
-    """Returns what is to be done when the span ends, if anything."""
-    call = current_call.get()
-    if call and instance is call.engine and not call.ended:
-        return None
+def enter_span(scope: Scope, instance: object, method: str, arguments: Mapping[str, Any]) -> OnExit:
+    """Handle the start of a span. Returns the function that handles its end and closes its scope."""
+    outer = current_call.get()
+    if outer and (tenant := named_tenant(scope.settings)) and tenant != named_tenant(outer.settings):
+        outer.note_tenant(tenant)
+    if outer and instance is outer.engine and not outer.ended:
+        return lambda _: scope.close()
+    if call := _new_call(outer, instance, method, arguments):
+        return _start(call, scope)
+    on_exit = _enter_within(outer, instance, method, arguments) if outer else None
+
+    def exit_span(outcome: Any) -> None:
+        scope.close()
+        if on_exit:
+            on_exit(outcome)
+
+    return exit_span
+
+
+def _new_call(call: Call | None, instance: object, method: str, arguments: Mapping[str, Any]) -> Call | None:
+    """The call that the span starts, if any. `call` is the one around it."""
     first = next(iter(arguments.values()), None)
     if isinstance(instance, BaseChatEngine) and method in ("chat", "achat", "stream_chat", "astream_chat"):
-        return _open("chat", instance, _asked(first, arguments.get("chat_history")))
+        return Call("chat", instance, _question(first, arguments.get("chat_history")))
     if isinstance(instance, BaseQueryEngine) and method in ("query", "aquery"):
         question = Question(
             getattr(first, "query_str", str(first)), (), not getattr(first, "image_path", None)
@@ -42,82 +63,97 @@ def enter(instance: object, method: str, arguments: Mapping[str, Any]) -> Leave 
         ):
             # A model rewrote the question, which it does only in a conversation under way.
             call.question = call.question._replace(earlier=call.question.earlier or [question.text])
-        return _open("query", instance, question)
-    if isinstance(instance, BaseWorkflowAgent | AgentWorkflow) and "start_event" in arguments:
-        # A run that is resumed has no start event.
-        start = {} if arguments["start_event"] is None else arguments["start_event"]
-        return _open("agent", instance, _asked(start.get("user_msg"), start.get("chat_history")))
-    return _enter_within(call, instance, method, arguments) if call else None
+        return Call("query", instance, question)
+    if (
+        isinstance(instance, BaseWorkflowAgent | AgentWorkflow)
+        and internals.START_EVENT_ARGUMENT in arguments
+    ):
+        if (start := arguments[internals.START_EVENT_ARGUMENT]) is None:
+            return Call("agent", instance)
+        return Call("agent", instance, _question(start.get("user_msg"), start.get("chat_history")))
+    return Call("tool", instance) if call and isinstance(instance, BaseTool) else None
 
 
-def _enter_within(call: Call, instance: object, method: str, arguments: Mapping[str, Any]) -> Leave | None:
-    if isinstance(instance, BaseTool):
-        return _open("tool", instance, None)
+def _enter_within(call: Call, instance: object, method: str, arguments: Mapping[str, Any]) -> OnExit | None:
+    """Handle a span that is part of `call` and starts no call of its own."""
     if isinstance(instance, StreamingAgentChatResponse):
         return lambda outcome: call.fail(outcome) if isinstance(outcome, BaseException) else None
     if isinstance(instance, BaseSynthesizer) and method in ("synthesize", "asynthesize"):
-        return _synthesize(call, instance, arguments["nodes"])
+        return _enter_synthesizer(call, instance, arguments["nodes"])
     if call.kind == "agent":
-        _agent_step(call, arguments.get("ev"))
-        call.tool_log.see(method, arguments.get("ctx"), arguments.get("ev"))
+        call.tool_log.record_step(arguments.values())
+        for argument in arguments.values():
+            _read_agent_event(call, argument)
     return None
 
 
-def _asked(message: Any, history: Any) -> Question | None:
+def _question(message: Any, history: Any) -> Question | None:
     return last_question([*(history or ()), *([as_message(message)] if message else ())])
 
 
-def _agent_step(call: Call, event: object) -> None:
+def _read_agent_event(call: Call, event: object) -> None:
     if isinstance(event, AgentOutput) and not (event.tool_calls or event.retry_messages):
-        call.final = event.response
-    elif isinstance(event, AgentInput) and not (call.joined or call.input_seen):
-        call.input_seen = True
+        call.final_message = event.response
+    elif isinstance(event, AgentInput) and not (call.has_memory or call.agent_input_seen):
+        call.agent_input_seen = True
         messages = list(event.input)
-        if call.question is None and (at := last_question_at(messages)) is not None:
+        if call.question is None and (at := last_question_index(messages)) is not None:
             # Memory blocks may have put their own text ahead of the user's.
             call.question = Question(getattr(messages[at].blocks[-1], "text", ""))
-        call.read(messages)
+        call.read_question(messages)
 
 
-def _synthesize(call: Call, synthesizer: BaseSynthesizer, nodes: list[Any]) -> Leave | None:
+def _enter_synthesizer(call: Call, synthesizer: BaseSynthesizer, nodes: list[Any]) -> OnExit | None:
     chat = next((each for each in call.lineage() if each.kind != "query"), call)
-    leave = show_held_back(chat, synthesizer, nodes) if any(chat.held_back.values()) else None
+    on_exit = show_deferred(chat, synthesizer, nodes) if any(chat.deferred.values()) else None
     if not nodes:
-        # It will give its stock text without calling the model.
+        # The synthesizer will answer "Empty Response" without calling the model.
         for each in call.lineage():
-            each.doubt = reasons.NO_ANSWER
-    return leave
+            each.skip_reason = reasons.NO_ANSWER
+    return on_exit
 
 
-def _open(kind: Kind, engine: object, question: Question | None) -> Leave:
-    outer = current_call.get()
-    call = Call(kind, engine, question)
-    current_call.set(call)
+def _start(call: Call, scope: Scope) -> OnExit:
     if call.parent is None:
-        offer_to_handlers(call)
+        llm = getattr(call.engine, "llm", None) if call.kind == "agent" else None
+        call.handler_link = find_handler_link(call.engine, llm)
+    outer = current_call.get()
+    current_call.set(call)
 
-    def leave(outcome: Any) -> None:
-        if current_call.get() is call:
-            current_call.set(outer)
-        _close(call, outcome)
+    def exit_span(outcome: Any) -> None:
+        try:
+            _end_or_follow(call, scope, outcome)
+        finally:
+            if current_call.get() is call:
+                current_call.set(outer)
+            if isinstance(outcome, _STREAMS) and not call.ended:
+                # The stream goes on working for the call's tenant.
+                call.on_end = scope.close
+            if call.ended or not call.on_end:
+                scope.close()
 
-    return leave
+    return exit_span
 
 
-def _close(call: Call, outcome: Any) -> None:
-    ours = call.handler or call.joined
-    if call.kind == "tool" and type(outcome).__name__ == "WaitingForEvent":
+def _end_or_follow(call: Call, scope: Scope, outcome: Any) -> None:
+    """End the call, or if its answer is a stream, arrange for the stream to end it."""
+    # A tenant's stream is followed even with no plugin object yet, because its code may use one later.
+    ours = call.handler_link or call.has_memory or "tenant" in call.settings
+    if call.kind == "tool" and internals.is_waiting_for_event(outcome):
         for each in call.lineage():
-            each.waiting = True
+            each.waiting_for_human = True
     elif outcome is None or isinstance(outcome, BaseException):
         call.fail(outcome)
     elif isinstance(outcome, StreamingAgentChatResponse):
-        # Otherwise a thread or task reads the stream, and its events end the call.
+        # If it is writing to memory, a thread or task reads the stream, and that one's events end the call.
         if ours and not outcome.is_writing_to_memory:
             name = "chat_stream" if outcome.chat_stream else "achat_stream"
-            setattr(outcome, name, followed(call, getattr(outcome, name)))
+            setattr(outcome, name, follow_stream(call, getattr(outcome, name)))
+        elif ours:
+            # A thread that lacks the context sends no such events, and the scope must still close.
+            weakref.finalize(outcome, scope.close).atexit = False
     elif ours and isinstance(outcome, StreamingResponse | AsyncStreamingResponse):
-        outcome.response_gen = followed(call, outcome.response_gen)
+        outcome.response_gen = follow_stream(call, outcome.response_gen)
     elif ours and call.kind != "agent":
         call.finish(str(outcome))
     elif isinstance(output := getattr(outcome, "result", None), AgentOutput):

@@ -1,8 +1,11 @@
+import inspect
+import pydoc
 import subprocess
 import sys
 
 import pytest
 from llama_index.core import MockEmbedding, Settings
+from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 from llama_index.core.llms import MockLLM
 from llama_index.core.memory import BaseMemoryBlock, Memory
@@ -10,9 +13,11 @@ from llama_index.core.retrievers import BaseRetriever
 
 import llamaindex_inms
 from inms import SettingsError, default_pool
+from inms.plugin import RunOptions
 from inms.testing import FastEmbedder, ScriptedJudge
 from llamaindex_inms import INMSCallbackHandler, INMSMemory, INMSMemoryBlock, INMSRetriever
-from tests.contract.llamaindex_rows import as_model, simple, tagged
+from llamaindex_inms.options import BlockOptions, MemoryOptions
+from tests.contract.llamaindex_rows import as_model, function_agent, simple, tagged
 from tests.llamaindex.common import QUESTION, records
 
 BASES = {
@@ -32,6 +37,9 @@ class WordEmbedding(MockEmbedding):
 
 def test_the_exports():
     assert llamaindex_inms.__all__ == [kind.__name__ for kind in BASES]
+    assert set(llamaindex_inms.__all__) <= set(dir(llamaindex_inms))
+    manual = pydoc.plain(pydoc.render_doc(llamaindex_inms))
+    assert all(f"class {name}(" in manual for name in llamaindex_inms.__all__)
 
 
 @pytest.mark.parametrize("kind", BASES)
@@ -48,11 +56,51 @@ def test_a_misspelt_argument_is_refused_at_once(make):
         make(tennant="north")
 
 
+@pytest.mark.parametrize(
+    ("make", "misspelt", "meant"),
+    [
+        (INMSMemory, "token_limt", "token_limit"),
+        (INMSMemory.from_defaults, "chat_histroy", "chat_history"),
+        (INMSMemoryBlock, "priorty", "priority"),
+        (INMSRetriever, "when_emtpy", "when_empty"),
+        (INMSCallbackHandler, "pol", "pool"),
+    ],
+)
+def test_the_suggestion_covers_the_classes_own_arguments(make, misspelt, meant):
+    with pytest.raises(SettingsError, match=f"Did you mean '{meant}'"):
+        make(**{misspelt: 1})
+
+
+@pytest.mark.parametrize(("options", "stock"), [(MemoryOptions, Memory), (BlockOptions, BaseMemoryBlock)])
+def test_every_stock_field_is_typed(options, stock):
+    assert set(options.__annotations__) - set(RunOptions.__annotations__) == set(stock.model_fields)
+
+
+def test_from_defaults_has_the_stock_arguments_in_order_with_their_defaults():
+    ours, stock = (
+        [(each.name, each.default) for each in inspect.signature(kind.from_defaults).parameters.values()]
+        for kind in (INMSMemory, Memory)
+    )
+    assert ours[: len(stock)] == stock
+
+
+async def test_looking_for_a_handler_leaves_the_global_models_own_callbacks(llm, pool):
+    unused = INMSCallbackHandler(pool=pool)
+    llm.callback_manager = manager = CallbackManager([TokenCountingHandler()])
+    Settings.llm = llm
+    await function_agent(llm).run(QUESTION)
+    assert Settings.llm.callback_manager is manager
+    assert unused.last_run is None
+
+
 def test_importing_loads_no_store_and_hooks_nothing():
     program = """
 import sys, threading
 from llama_index.core.instrumentation import root_dispatcher as root
-hooks = lambda: (len(root.span_handlers), len(root.event_handlers), threading.active_count())
+from llama_index_instrumentation import dispatcher
+hooks = lambda: (
+    len(root.span_handlers), len(root.event_handlers), threading.active_count(), dispatcher.active_instrument_tags
+)
 before = hooks()
 import llamaindex_inms
 assert hooks() == before

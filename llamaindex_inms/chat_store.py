@@ -1,4 +1,4 @@
-"""Where a memory keeps its conversations when the user names no database."""
+"""The chat store that a memory uses when the user names no database."""
 
 from typing import Any
 
@@ -10,9 +10,12 @@ _ACTIVE = MessageStatus.ACTIVE
 
 
 class LocalChatStore(AsyncDBChatStore):
-    """The stock default, SQLite in memory, has one connection, on which concurrent calls undo each other's writes."""
+    """Keeps messages in a dict.
 
-    # Messages are kept as plain data, so that an agent which edits the ones it is given changes no history.
+    The stock default is SQLite in memory on one connection, where concurrent calls undo each other's writes.
+    """
+
+    # Messages are kept as plain data, so an agent that edits its copies does not change the history.
     _rows: dict[str, list[dict[str, Any]]] = PrivateAttr(default_factory=dict)
 
     def rows(self, key: str, status: MessageStatus | None = None) -> list[dict[str, Any]]:

@@ -1,12 +1,12 @@
 """Follows engines and agents through LlamaIndex's instrumentation.
 
 A memory is never told that a run failed or was cut off, a block sees no answers, and callbacks do not fire
-for agents. Spans and events tell all of it. They change nothing in a call that no plugin object takes part in.
+for agents. Spans and events supply all of these facts.
 """
 
 import inspect
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,16 +16,19 @@ from llama_index.core.instrumentation.events import BaseEvent, chat_engine, llm
 from llama_index.core.instrumentation.span import BaseSpan
 from llama_index.core.instrumentation.span_handlers import BaseSpanHandler
 from llama_index_instrumentation import root_dispatcher
+from llama_index_instrumentation.dispatcher import active_instrument_tags
 
 from inms.plugin import inside_judge, report
+from llamaindex_inms import internals
 from llamaindex_inms.calls import Call, current_call, latest_reply
 from llamaindex_inms.messages import system_text
 from llamaindex_inms.replies import Reply, is_cut_off
-from llamaindex_inms.spans import Leave, enter
+from llamaindex_inms.scopes import Scope, open_tag_block
+from llamaindex_inms.spans import OnExit, enter_span
 
 _MODEL_STARTS = (llm.LLMChatStartEvent, llm.LLMCompletionStartEvent)
 # A stream's finish reason may come before its last piece.
-_MODEL_SPEAKS = (
+_MODEL_OUTPUT = (
     llm.LLMChatInProgressEvent,
     llm.LLMChatEndEvent,
     llm.LLMCompletionInProgressEvent,
@@ -34,46 +37,64 @@ _MODEL_SPEAKS = (
 _installing = threading.Lock()
 
 
-def watch() -> None:
+def install() -> None:
+    """Add our hooks to LlamaIndex, unless they are already there."""
     with _installing:
-        if not any(isinstance(handler, _Spans) for handler in root_dispatcher.span_handlers):
-            root_dispatcher.add_span_handler(_Spans())
-        if not any(isinstance(handler, _Events) for handler in root_dispatcher.event_handlers):
-            root_dispatcher.add_event_handler(_Events())
+        internals.observe_tag_blocks(_observe_tags)
+        if not any(isinstance(handler, _SpanHandler) for handler in root_dispatcher.span_handlers):
+            root_dispatcher.add_span_handler(_SpanHandler())
+        if not any(isinstance(handler, _EventHandler) for handler in root_dispatcher.event_handlers):
+            root_dispatcher.add_event_handler(_EventHandler())
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _report_errors() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # noqa: BLE001 - the dispatcher would drop it in silence
+    except Exception as error:  # noqa: BLE001 - the dispatcher would swallow it
         report("capture", error)
 
 
+def _observe_tags(tags: Mapping[str, Any]) -> Callable[[], None] | None:
+    with _report_errors():
+        return open_tag_block(tags)
+    return None
+
+
 class _Span(BaseSpan):
-    leave: Leave
+    scope: Scope
+    on_exit: OnExit
 
 
-class _Spans(BaseSpanHandler[_Span]):
+class _SpanHandler(BaseSpanHandler[_Span]):
     @classmethod
     def class_name(cls) -> str:
         return "INMSSpanHandler"
 
     def new_span(
-        self, id_: str, bound_args: inspect.BoundArguments, instance: Any = None, *_: Any, **__: Any
+        self,
+        id_: str,
+        bound_args: inspect.BoundArguments,
+        instance: Any = None,
+        parent_span_id: str | None = None,
+        *_: Any,
+        **__: Any,
     ) -> _Span | None:
-        with _reported():
-            method = id_.partition("-")[0].rpartition(".")[2]
-            if not inside_judge() and (leave := enter(instance, method, bound_args.arguments)):
-                return _Span(id_=id_, leave=leave)
-        return None
+        if inside_judge():
+            return None
+        scope = Scope(active_instrument_tags.get(), id_, parent_span_id)
+        span = _Span(id_=id_, scope=scope, on_exit=lambda _: scope.close())
+        with _report_errors():
+            span.on_exit = enter_span(scope, instance, internals.span_method(id_), bound_args.arguments)
+        return span
 
     def prepare_to_exit_span(
         self, id_: str, bound_args: Any, instance: Any = None, result: Any = None, **_: Any
     ) -> _Span | None:
         if span := self.open_spans.get(id_):
-            with _reported():
-                span.leave(result)
+            with _report_errors():
+                span.on_exit(result)
+            span.scope.leave()
         return span
 
     def prepare_to_drop_span(
@@ -82,17 +103,17 @@ class _Spans(BaseSpanHandler[_Span]):
         return self.prepare_to_exit_span(id_, bound_args, instance, err)
 
 
-class _Events(BaseEventHandler):
+class _EventHandler(BaseEventHandler):
     @classmethod
     def class_name(cls) -> str:
         return "INMSEventHandler"
 
     def handle(self, event: BaseEvent, **_: Any) -> None:
-        with _reported():
+        with _report_errors():
             call = current_call.get()
             if isinstance(event, _MODEL_STARTS):
                 _model_starts(call, event.model_dict, getattr(event, "messages", ()))
-            elif isinstance(event, _MODEL_SPEAKS) and (reply := call.reply if call else latest_reply.get()):
+            elif isinstance(event, _MODEL_OUTPUT) and (reply := call.reply if call else latest_reply.get()):
                 reply.cut_off |= event.response is not None and is_cut_off(event.response)
             if call and call.kind == "chat" and not call.ended:
                 _chat_event(call, event)
@@ -101,21 +122,21 @@ class _Events(BaseEventHandler):
 def _model_starts(call: Call | None, model: Mapping[str, Any], messages: Sequence[ChatMessage]) -> None:
     name = model.get("model") or model.get("model_name")
     reply = Reply(name if isinstance(name, str) and name != "unknown" else model.get("class_name"))
-    # A completion model is sent its chat as one text, by a second call within the first.
+    # For a completion model, the chat call makes a second, nested call that has no messages.
     reply.instructions = system_text(messages) or (call.reply.instructions if call and not messages else "")
     latest_reply.set(reply)
     for each in call.lineage() if call else ():
-        # A call that puts the finished answer into a schema is not the answer.
-        if each.final is None:
-            each.reply, each.doubt, each.waiting = reply, None, False
+        # A later model call that converts the answer to structured output is not the reply.
+        if each.final_message is None:
+            each.reply, each.skip_reason, each.waiting_for_human = reply, None, False
 
 
 def _chat_event(call: Call, event: BaseEvent) -> None:
-    # Reading the engine's own history from here could block the loop, or use its database on another loop.
-    if isinstance(event, llm.LLMChatStartEvent) and call.handler and not call.joined:
-        call.read(event.messages)
-    elif isinstance(event, llm.LLMPredictStartEvent) and call.handler and not call.joined:
-        call.read(getattr(event.template, "message_templates", ()))
+    # Earlier turns come from the prompt: reading the engine's memory here could block the event loop.
+    if isinstance(event, llm.LLMChatStartEvent) and call.handler_link and not call.has_memory:
+        call.read_question(event.messages)
+    elif isinstance(event, llm.LLMPredictStartEvent) and call.handler_link and not call.has_memory:
+        call.read_question(getattr(event.template, "message_templates", ()))
     elif isinstance(event, chat_engine.StreamChatDeltaReceivedEvent):
         call.streamed.append(event.delta)
     elif isinstance(event, chat_engine.StreamChatEndEvent):

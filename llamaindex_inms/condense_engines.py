@@ -1,7 +1,7 @@
-"""Takes memories to the model that answers in a condense engine.
+"""Shows memories to the model that writes the answer in a condense engine.
 
-Put in the history, they would go to the model that rewrites the question: it would take them for the
-conversation, and cost a call even on the first turn.
+These engines send the history to the model that rewrites the question. That model would mistake memories for
+the conversation, and would be called even on the first turn. So they go to the response synthesizer instead.
 """
 
 from collections.abc import Callable
@@ -15,30 +15,30 @@ from llamaindex_inms.calls import Call, current_call
 from llamaindex_inms.messages import as_turns
 
 
-def show_held_back(
+def show_deferred(
     call: Call, synthesizer: BaseSynthesizer, nodes: list[NodeWithScore]
 ) -> Callable[[object], None] | None:
-    """Returns what is to be done with the synthesizer's response, if anything."""
-    call.held_back_shown = True
+    """Give the call's memories to the synthesizer. May return a function that cleans up its response."""
+    call.deferred_shown = True
     if isinstance(call.engine, CondensePlusContextChatEngine):
         # Its synthesizer is made for this one call, and ends each prompt with the question.
         if call is current_call.get():
             _add_to_prompts(call, synthesizer)
         return None
-    # The query engine is shared between calls, so only its nodes can be added to.
-    blocks = [NodeWithScore(node=TextNode(text=shown.block)) for shown in call.held_back.values() if shown]
+    # The query engine is shared between calls, so its prompts must not change. Add nodes instead.
+    blocks = [NodeWithScore(node=TextNode(text=shown.block)) for shown in call.deferred.values() if shown]
     nodes[:0] = blocks
 
-    def take_out(response: object) -> None:
+    def remove_blocks(response: object) -> None:
         ours = {block.node_id for block in blocks}
         for sources in (nodes, getattr(response, "source_nodes", [])):
             sources[:] = [node for node in sources if node.node_id not in ours]
 
-    return take_out
+    return remove_blocks
 
 
 def _add_to_prompts(call: Call, synthesizer: BaseSynthesizer) -> None:
-    turns = [turn for shown in call.held_back.values() for turn in as_turns(shown)]
+    turns = [turn for shown in call.deferred.values() for turn in as_turns(shown)]
     prompts = synthesizer.get_prompts()
     for name in ("text_qa_template", "refine_template"):
         if isinstance(prompt := prompts[name], ChatPromptTemplate):
