@@ -3,6 +3,9 @@
 import asyncio
 import json
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any
 
 from llama_index.core import Settings, get_response_synthesizer
 from llama_index.core.agent.workflow import AgentStream, AgentWorkflow, FunctionAgent, ReActAgent
@@ -14,10 +17,10 @@ from llama_index.core.chat_engine import (
     SimpleChatEngine,
 )
 from llama_index.core.memory import ChatMemoryBuffer, Memory, StaticMemoryBlock
-from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.query_engine import CustomQueryEngine, RetrieverQueryEngine
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
-from llama_index.core.workflow import Context
+from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
 from llama_index_instrumentation.dispatcher import instrument_tags
 
 from llamaindex_inms import INMSCallbackHandler, INMSMemory, INMSMemoryBlock, INMSRetriever
@@ -126,6 +129,66 @@ class Chat(Attached):
 
     def abandon(self, question):
         next(self.engine(None).stream_chat(question).response_gen)
+
+
+class Wrapper(CustomQueryEngine):
+    """A user's query engine that calls a chat engine, under tags of its own."""
+
+    chat: Any
+
+    def custom_query(self, query_str):
+        with instrument_tags({"step": "inner"}):
+            return self.chat(query_str).response
+
+    async def acustom_query(self, query_str):
+        return await asyncio.to_thread(self.custom_query, query_str)
+
+
+class NestedChat(Chat):
+    def wrapper(self, config):
+        return Wrapper(chat=self.engine(config).chat)
+
+    def ask(self, question, mode, *, config=None, image=False):
+        with tagged(config):
+            return str(self.wrapper(config).query(question))
+
+
+class ThreadedChat(NestedChat):
+    """The chat engine runs on an executor, which is handed the context."""
+
+    def wrapper(self, config):
+        def chat(question):
+            with ThreadPoolExecutor() as executor:
+                return executor.submit(copy_context().run, self.engine(config).chat, question).result()
+
+        return Wrapper(chat=chat)
+
+
+class AsyncOverSyncChat(NestedChat):
+    async def aask(self, question, mode, *, config=None, image=False):
+        with tagged(config):
+            return str(await self.wrapper(config).aquery(question))
+
+
+class ChatInWorkflow(Chat):
+    """A step of the user's workflow calls the chat engine, under tags of its own."""
+
+    async def aask(self, question, mode, *, config=None, image=False):
+        engine = self.engine(config)
+
+        class Outer(Workflow):
+            @step
+            async def chat(self, ev: StartEvent) -> StopEvent:
+                with instrument_tags({"step": "inner"}):
+                    return StopEvent((await engine.achat(question)).response)
+
+        with tagged(config):
+            running = Outer().run()
+        try:
+            return await running
+        except asyncio.CancelledError:
+            await running.cancel_run()
+            raise
 
 
 class Agent(Attached):
@@ -247,6 +310,13 @@ def conversation_row(driver, make, attach):
     )
 
 
+def nested_row(name, driver, mode):
+    def build(script, **arguments):
+        return driver(simple, with_memory, script, **arguments)
+
+    return Row(f"llamaindex-{name}", build, (mode,), "turns", system=True, conversation=True)
+
+
 def query_row(attach, form, captures):
     def build(script, **arguments):
         return Query(attach, script, **arguments)
@@ -266,6 +336,10 @@ ROWS = [
     conversation_row(Agent, function_agent, with_block_among_others),
     conversation_row(Chat, simple, with_memory_and_handler),
     conversation_row(Agent, function_agent, with_memory_and_handler),
+    nested_row("nested", NestedChat, "invoke"),
+    nested_row("nested-in-workflow", ChatInWorkflow, "ainvoke"),
+    nested_row("threaded", ThreadedChat, "invoke"),
+    nested_row("async-over-sync", AsyncOverSyncChat, "ainvoke"),
     query_row(handler_alone, None, captures=True),
     query_row(retriever_alone, "text", captures=False),
     query_row(retriever_in_fusion, "text", captures=False),
