@@ -58,6 +58,7 @@ class Call:
         self.handler_checked = False
         self.reply = Reply()
         self.ended: bool = False
+        self.cancelled = False
         self.on_end: Callable[[], None] | None = None
         # A reason to store no pair. A later model call clears it.
         self.skip_reason: str | None = None
@@ -196,6 +197,7 @@ class Call:
         if self.ended:
             return
         self.ended = True
+        self.cancelled = reason == reasons.CANCELLED
         if self.on_end:
             self.on_end()
         answer = without_opening_thoughts(answer)
@@ -236,6 +238,9 @@ class Call:
         return self.inner_tenants | self._earlier_tenants
 
     def _reason_to_skip(self, answer: str, runs: list[Run]) -> str | None:
+        if any(call.cancelled for call in self.lineage()):
+            # Cancelling a task does not stop a thread that it started.
+            return reasons.CANCELLED
         if any(len(self._tenants_of(run)) > 1 for run in runs):
             return SEVERAL_TENANTS
         if self.question is None:
