@@ -10,8 +10,8 @@ import logging
 import time
 from pathlib import Path
 
+from inms.ingest.form_checks import injection_target
 from inms.ingest.personal_data import without_personal_data
-from inms.ingest.prompt_injection import injection_target
 from inms.ingest.secrets import find_secrets
 from inms_apps.datasets import read_examples
 

@@ -8,20 +8,19 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Unpack
 
-from inms.access.handover import AnyMemory
+from inms.access.management import AnyMemory
 from inms.access.rights import Actor
 from inms.access.scope import Scope, checked_preference
 from inms.errors import AccessError, InputError
-from inms.ingest.pairs import new_pair
-from inms.keywords import public_api
-from inms.ledger.fingerprints import instructions_version
-from inms.ledger.state import State, read_state
+from inms.ingest.admission import new_pair
+from inms.ledger.changes import State, read_state
 from inms.limits import checked_k, checked_name, checked_space, checked_string, checked_tenant, checked_text
 from inms.moderation.review import Review
 from inms.moderation.review_store import ReviewScope
-from inms.options import ReadOptions, WriteOptions
+from inms.options import ReadOptions, WriteOptions, public_api
 from inms.parts import Parts
 from inms.runtime import monitoring
+from inms.text.fingerprints import instructions_version
 from inms.trajectories.guidance import Guidance
 from inms.trajectories.guide import ROLLED_OUT_RANKS, Replay, Request, checked_moment
 from inms.trajectories.steps import Steps, checked_names, checked_run

@@ -11,15 +11,14 @@ from inms.errors import InputError, StorageError
 from inms.index.faults import index_faults
 from inms.index.opening import open_index
 from inms.index.sync import Index
-from inms.keywords import checks_keywords
 from inms.ledger.copying import copy_ledger, seal
 from inms.ledger.database import Database
 from inms.ledger.opening import has_ledger, open_ledger, pool_folder
 from inms.ledger.records import RecordReader
-from inms.options import PoolOptions
+from inms.options import PoolOptions, checks_keywords
 from inms.protocols import AnyEmbedder
 from inms.retrieval.embedders import TextEmbedder
-from inms.retrieval.reembedding import Reembedding
+from inms.retrieval.pool_embedder import Reembedding
 from inms.settings import PoolSettings
 from inms.types import KINDS
 
@@ -213,8 +212,5 @@ def _existing(chosen: PoolSettings) -> PoolSettings:
 
 @contextmanager
 def _opened(chosen: PoolSettings) -> Iterator[tuple[Database, Index]]:
-    with (
-        closing(open_ledger(chosen)) as database,
-        closing(open_index(chosen, database)) as index,
-    ):
+    with closing(open_ledger(chosen)) as database, closing(open_index(chosen, database)) as index:
         yield database, index

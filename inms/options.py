@@ -1,12 +1,17 @@
-"""The keywords that several public calls share, typed so that an editor can complete and check them.
+"""The keywords of public calls: their types, which an editor checks, and our own error for a misspelt one.
 
 In each, None means "not set here". docs/settings.md gives the defaults.
 """
 
+import difflib
+import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import wraps
+from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
 from uuid import UUID
+
+from inms.errors import UnknownKeywordError
 
 
 class ProvenanceOptions(TypedDict, total=False):
@@ -141,3 +146,49 @@ class PoolOptions(TypedDict, total=False):
     chroma_database: str | None
     storage_timeout: float | None
     exact_search_rows: int | None
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+
+def check_keywords(given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UnknownKeywordError(f"There is no setting {name!r}. {suggestion(name, known)}")
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    if close := difflib.get_close_matches(name, known, n=1, cutoff=0.7):
+        return f"Did you mean {close[0]!r}?"
+    return f"The settings are: {', '.join(known)}." if known else "This call takes none."
+
+
+def checks_keywords(function: Function, *also: str) -> Function:
+    """The function, refusing keywords that are neither its parameters nor keys of its `**options: Unpack[...]`."""
+    known = list(also)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            [options] = get_args(parameter.annotation)
+            known += options.__annotations__
+        elif name != "self":
+            known.append(name)
+
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        check_keywords(keywords, known)
+        return function(*arguments, **keywords)
+
+    async def checked_async(*arguments: Any, **keywords: Any) -> Any:
+        return await checked(*arguments, **keywords)
+
+    return cast(
+        Function, wraps(function)(checked_async if inspect.iscoroutinefunction(function) else checked)
+    )
+
+
+def public_api(cls: Class) -> Class:
+    """Apply `checks_keywords` to each public method of a class."""
+    for name, member in list(vars(cls).items()):
+        if inspect.isfunction(member) and not name.startswith("_"):
+            setattr(cls, name, checks_keywords(member))
+    return cls

@@ -8,8 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from inms.access.control import AccessControl
-from inms.access.handover import Handovers
-from inms.access.management import Access
+from inms.access.management import Access, Handovers
 from inms.access.store import AccessStore
 from inms.index.opening import open_index
 from inms.ingest.admission import Admission
@@ -21,17 +20,15 @@ from inms.ingest.leases import LeaseStore
 from inms.ingest.pending import PendingStore
 from inms.ingest.screening import Screening
 from inms.ingest.secrets import without_secrets
-from inms.ingest.sources import Sources
 from inms.ingest.verdicts import VerdictStore
 from inms.ingest.worker import Worker
 from inms.learning.management import Learning
 from inms.learning.ranking import LearnedRanking
 from inms.learning.store import LearningStore
 from inms.learning.trainer import Trainer
-from inms.ledger.changes import Changes
+from inms.ledger.changes import Changes, read_state
 from inms.ledger.opening import open_ledger
 from inms.ledger.records import RecordReader
-from inms.ledger.state import read_state
 from inms.moderation.conflicts import ConflictDetector
 from inms.moderation.erasure import Erasure
 from inms.moderation.pruning import Pruner
@@ -43,10 +40,8 @@ from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.recall import Recall
 from inms.retrieval.search import Search
 from inms.runtime import monitoring
-from inms.runtime.background import BackgroundTask
-from inms.runtime.lifecycle import Lifecycle
+from inms.runtime.background import BackgroundTask, ForegroundCalls, Lifecycle
 from inms.runtime.model_calls import ModelCalls
-from inms.runtime.priority import ForegroundCalls
 from inms.settings import PoolSettings
 from inms.trajectories.guide import Guide
 from inms.trajectories.management import Trajectories
@@ -111,13 +106,13 @@ class Parts:
         self._detector = ConflictDetector(database, self._search, self.access_store, clock)
 
     def _build_ingest(self) -> None:
-        database, access, sources = self.database, self.access_control, Sources(self.database)
+        database, access = self.database, self.access_control
         self.pending = PendingStore(database, self.clock)
         self.leases = LeaseStore(database)
         verdicts = VerdictStore(database, self.clock)
         self.worker = Worker(
-            Admission(self.pending, access, self._screening, sources, self.gate),
-            Judging(self.gate, self.embedder, access, sources, verdicts, self._detector.prepare),
+            Admission(self.pending, access, self._screening, self.gate),
+            Judging(self.gate, self.embedder, access, self.pending, verdicts, self._detector.prepare),
             self.gate,
             self.leases,
             self.settings,

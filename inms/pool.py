@@ -15,16 +15,15 @@ from inms.access.rights import Actor
 from inms.agent import Agent
 from inms.errors import InmsError, InputError, SettingsError
 from inms.ingest.secrets import without_secrets
-from inms.keywords import checks_keywords, public_api
 from inms.learning.management import Learning
 from inms.learning.store import add_feedback
+from inms.ledger.changes import read_state
 from inms.ledger.opening import pool_folder
-from inms.ledger.state import read_state
 from inms.limits import checked_limit, checked_name, checked_note, checked_space, checked_text
 from inms.moderation.audit import audit_events
 from inms.moderation.retraction import criteria_of
 from inms.moderation.review import Review
-from inms.options import PoolOptions
+from inms.options import PoolOptions, checks_keywords, public_api
 from inms.parts import Models, Parts
 from inms.protocols import AnyEmbedder, AnyJudge, AnyModel, Clock, Redact
 from inms.runtime import failures

@@ -20,9 +20,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource
 from pydantic_settings import SettingsError as UnreadableVariable
 
 from inms.errors import SettingsError
-from inms.keywords import check_keywords, suggestion
 from inms.limits import MAX_K, MAX_NAME_CHARS, MAX_NOTE_CHARS, MAX_TEXT_CHARS, checked_space
-from inms.options import ReadOptions, WriteOptions
+from inms.options import ReadOptions, WriteOptions, check_keywords, suggestion
 from inms.runtime.failures import warn_once
 
 _PREFIX = "INMS_"

@@ -350,3 +350,11 @@ def as_datetime(timestamp: float) -> datetime:
 
 def as_datetime_or_none(timestamp: float | None) -> datetime | None:
     return None if timestamp is None else as_datetime(timestamp)
+
+
+class Assessment(NamedTuple):
+    """With no `score`, the pair was not scored, and passes."""
+
+    score: float | None
+    reason: str
+    ranges: Ranges

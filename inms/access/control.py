@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,10 +11,9 @@ from inms.access.rights import Actor, GrantRules, SpaceRules, kind_of, right_in
 from inms.access.scope import Scope, readable
 from inms.access.store import AccessStore, put_space, stored_space
 from inms.errors import AccessError
-from inms.ledger.changes import Changes
+from inms.ledger.changes import Changes, State, read_state
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
-from inms.ledger.state import State, read_state
 from inms.protocols import Clock
 from inms.types import Record
 
@@ -91,12 +91,14 @@ class AccessRules:
         return known
 
 
+@dataclass(eq=False)
 class AccessControl:
-    def __init__(self, database: Database, store: AccessStore, records: RecordReader, clock: Clock) -> None:
-        self._database = database
-        self._store = store
-        self._records = records
-        self._clock = clock
+    _database: Database
+    _store: AccessStore
+    _records: RecordReader
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self._rules = AccessRules(self._store, revision=-1)
 
     def rules(self, state: State | None = None) -> AccessRules:

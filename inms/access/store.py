@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, insert, or_, select, update
 
 from inms.access.rights import OPEN_TO_ALL, GrantRules, SpaceRules
 from inms.ledger.changes import LIVE, Change, ordered_id
-from inms.ledger.database import Database
+from inms.ledger.database import Database, equal_to
 from inms.ledger.tables import grants, instructions, pairs, spaces, state
 from inms.types import COMMON_SPACE
 
@@ -33,24 +33,19 @@ class AccessStore:
             granted = spaces.c.name.in_(select(grants.c.space).where(grants.c.agent == agent))
             open_to_it = or_(spaces.c.owner == agent, spaces.c.everyone != "none", granted)
             query = query.where(or_(spaces.c.name == COMMON_SPACE, open_to_it), spaces.c.ended_at.is_(None))
-        with self._database.read() as connection:
-            found = {row.name: SpaceRules(*row) for row in connection.execute(query)}
+        found = {row.name: SpaceRules(*row) for row in self._database.rows(query)}
         return list(({COMMON_SPACE: OPEN_TO_ALL} | found).values())
 
     def spaces_holding(self, ids: list[str]) -> list[SpaceRules]:
         if not ids:
             return []
         theirs = select(pairs.c.space).where(self._database.among(pairs.c.id, ids))
-        with self._database.read() as connection:
-            return [
-                SpaceRules(*row)
-                for row in connection.execute(select(spaces).where(spaces.c.name.in_(theirs)))
-            ]
+        return [
+            SpaceRules(*row) for row in self._database.rows(select(spaces).where(spaces.c.name.in_(theirs)))
+        ]
 
     def grants(self, **equal: str | None) -> list[GrantRules]:
-        matching = [grants.c[name] == value for name, value in equal.items() if value is not None]
-        with self._database.read() as connection:
-            return [GrantRules(*row) for row in connection.execute(_GRANTS.where(*matching))]
+        return [GrantRules(*row) for row in self._database.rows(_GRANTS.where(*equal_to(grants, equal)))]
 
     def size(self, space: str) -> int:
         with self._database.read() as connection:

@@ -7,14 +7,13 @@ NumPy, so a command imports it only when it runs.
 from inms.admin.browsing import Browsing
 from inms.admin.counts import DAY, RECENT, SCORE_BAND, PoolCounts, Tally
 from inms.admin.pool_admin import PoolAdmin, open_snapshot
-from inms.ingest.pairs import new_pair
-from inms.ingest.prompt_injection import injection_target
+from inms.ingest.admission import new_pair
+from inms.ingest.form_checks import injection_target
 from inms.ledger.opening import has_ledger
 from inms.pool import OperatorPool
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
-from inms.transfer.dry_run import dry_run_importer
 from inms.transfer.existing import Outcome
-from inms.transfer.importers import Importer
+from inms.transfer.importers import Importer, dry_run_importer
 from inms.transfer.parsing import Export, is_export
 from inms.transfer.snapshot import Selection, Snapshot
 from inms.transfer.submitting import PairToImport, Progress

@@ -2,17 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from difflib import get_close_matches
 from pathlib import Path
+
+from sqlalchemy import exists, select
 
 from inms.admin.browsing import Browsing
 from inms.admin.counts import PoolCounts
-from inms.admin.names import require_known
+from inms.errors import InputError
+from inms.ledger.database import Database
 from inms.ledger.opening import open_ledger
+from inms.ledger.tables import pairs
+from inms.limits import checked_name
 from inms.maintenance import require_pool
 from inms.pool import SharedMemory, parts_of
 from inms.settings import pool_settings
 from inms.transfer.importers import Importer, PoolImporter
 from inms.transfer.snapshot import Selection, Snapshot
+from inms.types import NO_TENANT
 
 
 class PoolAdmin:
@@ -45,3 +52,22 @@ def open_snapshot(path: Path | None, selection: Selection) -> Iterator[Snapshot]
         require_known(database, **selection.names())
         with database.snapshot() as connection:
             yield Snapshot(database, connection, selection)
+
+
+def require_known(database: Database, **names: str | None) -> None:
+    """Each is a tenant, domain, author or space. A tenant may have runs and no memory, so any table counts."""
+    with database.read() as connection:
+        for what, name in names.items():
+            if name is None:
+                continue
+            checked_name(name, what)
+            columns = [table.c[what] for table in pairs.metadata.tables.values() if what in table.c]
+            if any(connection.scalar(select(exists().where(column == name))) for column in columns):
+                continue
+            known = {each for column in columns for each in connection.scalars(select(column).distinct())}
+            folded = {each.casefold(): each for each in sorted(known - {None, NO_TENANT})}
+            closest = get_close_matches(name.strip().casefold(), folded, n=1)
+            remedy = (
+                f"Did you mean {folded[closest[0]]!r}?" if closest else "Check the name with `inms list`."
+            )
+            raise InputError(f"The pool has nothing of the {what} {name!r}. {remedy}")

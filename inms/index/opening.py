@@ -7,9 +7,9 @@ from inms.index.folder import FolderBackend
 from inms.index.server import ServerBackend
 from inms.index.sync import Index
 from inms.index.sync_helper import SyncHelper
+from inms.ledger.changes import read_state
 from inms.ledger.database import Database
 from inms.ledger.opening import pool_folder
-from inms.ledger.state import read_state
 from inms.settings import PoolSettings
 
 

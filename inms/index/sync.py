@@ -1,7 +1,5 @@
 """Keeps the Chroma collection in step with the ledger, wherever the collection lives."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,8 +17,8 @@ from inms.index.backend import (
     SyncMarker,
     VectorCollection,
 )
+from inms.ledger.changes import State, read_state
 from inms.ledger.database import Database
-from inms.ledger.state import State, read_state
 from inms.ledger.tables import AnyRow, pairs, unpack
 from inms.runtime import failures
 from inms.types import Vectors

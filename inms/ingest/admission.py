@@ -1,37 +1,47 @@
 """The checks that run on the writer's thread, before a pair is stored: rights, screening and junk."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from inms.access.control import AccessControl, WritePermission
 from inms.access.policy import Policy
 from inms.access.rights import Actor, SpaceRules
-from inms.errors import AccessError
+from inms.errors import AccessError, InputError
+from inms.ingest.form_checks import injection_target, junk_reason
 from inms.ingest.gate import Gate
-from inms.ingest.junk import junk_reason
-from inms.ingest.lineage import Source, scope_violation
+from inms.ingest.lineage import Source, scope_violation, sources_of
 from inms.ingest.pending import Assignment, PendingStore
-from inms.ingest.prompt_injection import injection_target
 from inms.ingest.screening import Screening, SecretError
 from inms.ingest.secrets import without_secrets
-from inms.ingest.sources import Sources, sources_of
 from inms.ingest.trajectories import junk_trajectory_reason
+from inms.limits import (
+    checked_confidence,
+    checked_ids,
+    checked_name,
+    checked_note,
+    checked_space,
+    checked_tenant,
+    checked_text,
+)
+from inms.options import WriteOptions
+from inms.retrieval.injection import without_injection
 from inms.runtime import failures
 from inms.types import NO_TENANT, Pair, Record, Submission, Verdict
 
 _CACHED_INSTRUCTIONS = 16
 
 
+@dataclass(eq=False)
 class Admission:
-    def __init__(
-        self, pending: PendingStore, access: AccessControl, screening: Screening, sources: Sources, gate: Gate
-    ) -> None:
-        self._pending = pending
-        self._access = access
-        self._screening = screening
-        self._sources = sources
-        self._gate = gate
+    _pending: PendingStore
+    _access: AccessControl
+    _screening: Screening
+
+    _gate: Gate
+
+    def __post_init__(self) -> None:
         # An agent sends the same instructions with every pair.
         self._screened_instructions = lru_cache(_CACHED_INSTRUCTIONS)(without_secrets)
 
@@ -50,7 +60,7 @@ class Admission:
             self._pending.note_refusal(first, "access")
             return self._all_refused([_rejected(str(error))] * len(offered), submission)
         background = rules.is_background(Actor(first.author, background=first.unreviewed))
-        sources = self._sources.of(offered)
+        sources = self._pending.sources(offered)
         checked = [
             self._checked(_with_permission(pair, permission, rules.policy, background), sources, rules.policy)
             for pair in offered
@@ -124,3 +134,36 @@ def _with_permission(pair: Pair, permission: WritePermission, policy: Policy, ba
 
 def _rejected(reason: str) -> Verdict:
     return Verdict(status="rejected", reason=reason)
+
+
+def new_pair(
+    prompt: str,
+    answer: str,
+    options: WriteOptions,
+    *,
+    author: str,
+    domain: str,
+    space: str,
+    created_at: float,
+) -> Pair:
+    """`space` is where the author writes unless `options` names another."""
+    tenant, model, evidence = options.get("tenant"), options.get("model"), options.get("evidence")
+    if options.get("common") and tenant is not None:
+        raise InputError(f"A pair cannot be both common and for the tenant {tenant!r}. Pass one of the two.")
+    premises = checked_ids(options.get("derived_from", ()), "derived_from")
+    return Pair(
+        id=uuid.uuid4().hex,
+        # A pool that stored what it had injected would feed on itself.
+        prompt=without_injection(checked_text(prompt, "prompt")),
+        answer=checked_text(answer, "answer"),
+        author=author,
+        domain=domain,
+        tenant=checked_tenant(tenant),
+        created_at=created_at,
+        model=None if model is None else checked_name(model, "model"),
+        sources=tuple(dict.fromkeys(checked_ids(options.get("sources", ()), "sources") + premises)),
+        derived_from=premises,
+        space=checked_space(space if options.get("space") is None else options["space"], author),
+        confidence=checked_confidence(options.get("confidence"), "confidence"),
+        evidence=None if evidence is None else checked_note(evidence, "evidence").strip() or None,
+    )

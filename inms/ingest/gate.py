@@ -2,14 +2,13 @@
 
 import hashlib
 
-from inms.ingest.judges.assessment import Assessment
 from inms.ingest.judges.kinds import RubricJudge, choose_judge
 from inms.ingest.judges.rubrics import Rubrics
 from inms.limits import without_unstorable
 from inms.retrieval.embedders import TextEmbedder
 from inms.runtime.model_calls import ModelCalls
 from inms.settings import PoolSettings
-from inms.types import Pair, Verdict
+from inms.types import Assessment, Pair, Verdict
 
 
 class Gate:

@@ -1,16 +1,15 @@
 """The checks that run after a pair is stored, usually in the background: its lineage, the judge, and conflicts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from inms.access.control import AccessControl
 from inms.access.policy import Policy
 from inms.errors import EmbedderMismatchError, describe
 from inms.ingest.gate import Gate
-from inms.ingest.judges.assessment import Assessment
 from inms.ingest.judges.kinds import JudgeStrength
-from inms.ingest.lineage import Source, lineage_of
-from inms.ingest.sources import Sources, sources_of
+from inms.ingest.lineage import Source, lineage_of, sources_of
+from inms.ingest.pending import PendingStore
 from inms.ingest.trajectories import assess_all, step_keys
 from inms.ingest.verdicts import ConflictCheck, Decision, VerdictStore
 from inms.learning.terms import answer_terms, overlaps
@@ -18,25 +17,17 @@ from inms.limits import without_unstorable
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.runtime import failures, monitoring
 from inms.runtime.model_calls import BudgetSpentError
-from inms.types import Pair, Vectors, Verdict, VerdictStatus
+from inms.types import Assessment, Pair, Vectors, Verdict, VerdictStatus
 
 
+@dataclass(eq=False)
 class Judging:
-    def __init__(
-        self,
-        gate: Gate,
-        embedder: PoolEmbedder,
-        access: AccessControl,
-        sources: Sources,
-        verdicts: VerdictStore,
-        conflict_check: Callable[[Pair, Vectors, Policy], ConflictCheck | None],
-    ) -> None:
-        self._gate = gate
-        self._embedder = embedder
-        self._access = access
-        self._sources = sources
-        self._verdicts = verdicts
-        self._conflict_check = conflict_check
+    _gate: Gate
+    _embedder: PoolEmbedder
+    _access: AccessControl
+    _pending: PendingStore
+    _verdicts: VerdictStore
+    _conflict_check: Callable[[Pair, Vectors, Policy], ConflictCheck | None]
 
     def decide(self, waiting: Sequence[Pair]) -> list[Verdict]:
         embedding_id, judge = None, self._gate.judge.name
@@ -59,7 +50,7 @@ class Judging:
             raise
 
     def _decisions(self, waiting: Sequence[Pair]) -> list[Decision]:
-        policy, known = self._access.rules().policy, self._sources.of(waiting)
+        policy, known = self._access.rules().policy, self._pending.sources(waiting)
         decisions: dict[str, Decision] = {}
         depths: dict[str, int] = {}
         to_judge = []

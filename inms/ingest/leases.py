@@ -73,8 +73,7 @@ class LeaseStore:
     def unjudged(self) -> set[str]:
         """Pairs that are pending, or due for another try."""
         query = select(pairs.c.id).where(or_(pairs.c.status == "pending", self._due_again()))
-        with self._database.read() as connection:
-            return set(connection.scalars(query))
+        return {row.id for row in self._database.rows(query)}
 
     def backlog(self) -> tuple[int, float | None]:
         """How many memories are still to be judged, and when the oldest of them was offered."""

@@ -5,11 +5,10 @@ premises, every pool would reach the depth cap within a few runs. So a memory th
 the answer draws on it, and one that the writer names in `derived_from` always counts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from inms.text.comparison import answers_conflict, is_reordered
-from inms.text.content_words import content_words, is_code, share_within
+from inms.text.comparison import answers_conflict, content_words, is_code, is_reordered, share_within
 from inms.types import COMMON_SPACE, NO_TENANT, Pair
 
 # Fewer words are a label or a value, which many questions rightly share.
@@ -46,6 +45,10 @@ class Lineage(NamedTuple):
     confidence: float | None
     depth: int = 0
     refusal: str | None = None
+
+
+def sources_of(pair: Pair, known: Mapping[str, Source]) -> list[Source]:
+    return [known[id] for id in pair.sources if id in known]
 
 
 def scope_violation(pair: Pair, sources: Sequence[Source]) -> str | None:

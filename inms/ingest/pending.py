@@ -15,13 +15,13 @@ from inms.ingest.duplicates import (
     existing_verdict,
     replaces_stored,
 )
+from inms.ingest.lineage import Source
 from inms.ingest.verdicts import STORED_PAIRS, stored_pair
-from inms.ledger.changes import append_audit, audit_entry
+from inms.ledger.changes import append_audit, audit_entry, lock_ledger
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint, fingerprint_range, retired_fingerprint
-from inms.ledger.state import lock_ledger
 from inms.ledger.tables import instructions, lineage, pairs, retracted, retractions, runs, uses
 from inms.protocols import Clock
+from inms.text.fingerprints import fingerprint, fingerprint_range, retired_fingerprint
 from inms.types import NO_TENANT, Pair, RunNote, Submission, Verdict
 
 _ANY_TENANT = (
@@ -29,6 +29,8 @@ _ANY_TENANT = (
     .where(pairs.c.domain == bindparam("domain"), pairs.c.tenant > NO_TENANT, pairs.c.status != "forgotten")
     .limit(1)
 )
+_ERASED = (pairs.c.status == "forgotten") & (pairs.c.reason == "")
+_SOURCES = select(*(pairs.c[name] for name in Source._fields[:-1]), _ERASED)
 _PLACE = ("tenant", "domain", "space")
 _DUPLICATE = STORED_PAIRS.where(*(pairs.c[name] == bindparam(name) for name in ("fingerprint", *_PLACE)))
 # A retracted pair may have given up its fingerprint to a later copy, so these are found by their prompt.
@@ -52,6 +54,7 @@ class PendingStore:
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self._clock = clock
+        self._sources = _SOURCES.where(database.among(pairs.c.id, "ids"))
         self._insert_pair = database.insert(pairs).on_conflict_do_nothing().returning(pairs.c.id)
         self._insert = {
             table: database.insert(table).on_conflict_do_nothing()
@@ -87,6 +90,13 @@ class PendingStore:
     def note_refusal(self, pair: Pair, cause: str) -> None:
         with self._database.write() as connection:
             self._note_refusal(connection, pair, cause)
+
+    def sources(self, offered: Sequence[Pair]) -> dict[str, Source]:
+        """The memories that these pairs name. A forgotten one has no text, but still a tenant and a depth."""
+        ids = list({source for pair in offered for source in pair.sources})
+        return (
+            {row.id: Source._make(row) for row in self._database.rows(self._sources, ids=ids)} if ids else {}
+        )
 
     def has_tenants(self, domain: str) -> bool:
         return self._database.value(_ANY_TENANT, domain=domain) is not None

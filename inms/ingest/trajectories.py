@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inms.ingest.judges.assessment import Assessment
+from inms.ingest.form_checks import injection_target
 from inms.ingest.judges.kinds import BatchJudge, RubricJudge
-from inms.ingest.prompt_injection import injection_target
 from inms.ingest.verdicts import StepKey
 from inms.retrieval.embedders import TextEmbedder
 from inms.trajectories.keys import moment_of
 from inms.trajectories.steps import Trajectory, shortened
-from inms.types import Pair
+from inms.types import Assessment, Pair
 
 _JUDGED_CHARS = 20_000
 

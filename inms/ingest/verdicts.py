@@ -9,9 +9,8 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from inms.errors import EmbedderMismatchError
 from inms.ingest.duplicates import StoredPair
 from inms.ingest.retries import retry_delay
-from inms.ledger.changes import Change, append_audit, audit_entry
+from inms.ledger.changes import Change, advance, append_audit, audit_entry
 from inms.ledger.database import Database
-from inms.ledger.state import advance
 from inms.ledger.tables import AnyRow, pack, pairs
 from inms.protocols import Clock
 from inms.types import Pair, Vectors, Verdict

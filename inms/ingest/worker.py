@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from inms.errors import BacklogFullError, InmsError, describe
@@ -14,8 +15,8 @@ from inms.ingest.judges.kinds import JudgeStrength
 from inms.ingest.judging import Judging
 from inms.ingest.leases import HEARTBEAT_SECONDS, Lease, LeaseStore
 from inms.runtime import failures, monitoring
+from inms.runtime.background import ForegroundCalls
 from inms.runtime.executor import uncancellable
-from inms.runtime.priority import ForegroundCalls
 from inms.settings import PoolSettings
 from inms.types import Pair, Submission, Verdict
 
@@ -27,27 +28,19 @@ _POLL_SECONDS = 0.05
 Job: TypeAlias = tuple[Pair, Future[Verdict]]
 
 
+@dataclass(eq=False)
 class Worker:
-    def __init__(
-        self,
-        admission: Admission,
-        judging: Judging,
-        gate: Gate,
-        leases: LeaseStore,
-        settings: PoolSettings,
-        closing: threading.Event,
-        on_accepted: Callable[[], None],
-        foreground: ForegroundCalls,
-    ) -> None:
-        self._admission = admission
-        self._judging = judging
-        self._gate = gate
-        self._leases = leases
-        self._settings = settings
-        self._closing = closing
-        self._on_accepted = on_accepted
-        self._foreground = foreground
-        self._lease = Lease(leases)
+    _admission: Admission
+    _judging: Judging
+    _gate: Gate
+    _leases: LeaseStore
+    _settings: PoolSettings
+    _closing: threading.Event
+    _on_accepted: Callable[[], None]
+    _foreground: ForegroundCalls
+
+    def __post_init__(self) -> None:
+        self._lease = Lease(self._leases)
         self._changed = threading.Condition()
         self._queue: deque[Job] = deque()
         self._unfinished = 0
@@ -130,8 +123,11 @@ class Worker:
     ) -> tuple[list[Future[Verdict]], list[Job]]:
         self._start()
         self._lease.renew()
+        span = monitoring.observed(
+            "offer", agent=offered[0].author, domain=offered[0].domain, pairs=len(offered)
+        )
         try:
-            with monitoring.offering(offered), self._foreground.running():
+            with span, self._foreground.running():
                 outcomes = self._admission.admit(offered, submission, self._lease.id)
         except BaseException:
             # The commit may have gone through all the same.

@@ -8,8 +8,7 @@ import json_repair
 import numpy as np
 
 from inms.errors import ModelError
-from inms.learning.neighbourhood import Neighbourhood
-from inms.learning.ranker import Labels, Ranker
+from inms.learning.ranker import Labels, Neighbourhood, Ranker
 from inms.learning.terms import Numbers, clipped
 from inms.protocols import TextModel
 from inms.text.replies import is_quoted, without_thinking

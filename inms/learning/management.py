@@ -6,17 +6,15 @@ from datetime import datetime
 from typing import Literal
 
 from inms.errors import InputError, no_such_memory
-from inms.keywords import public_api
 from inms.learning.lift import Lift, lift_of
-from inms.learning.neighbourhood import FEATURES
-from inms.learning.ranker import Ranker
+from inms.learning.ranker import FEATURES, Ranker
 from inms.learning.store import LearningStore, restart_learning, restore_ranker
 from inms.learning.trust import Producer
-from inms.ledger.changes import Changes
+from inms.ledger.changes import Changes, read_state
 from inms.ledger.database import Database
-from inms.ledger.state import read_state
 from inms.ledger.tables import AnyRow
 from inms.limits import checked_name, checked_time
+from inms.options import public_api
 from inms.types import OPERATOR, as_datetime
 
 
@@ -37,16 +35,14 @@ class Checkpoint:
 
 
 @public_api
+@dataclass(eq=False, repr=False)
 class Learning:
     """What the retriever has learned. Get it from `pool.learning`."""
 
-    def __init__(
-        self, database: Database, store: LearningStore, changes: Changes, wake: Callable[[], None]
-    ) -> None:
-        self._database = database
-        self._store = store
-        self._changes = changes
-        self._wake = wake
+    _database: Database
+    _store: LearningStore
+    _changes: Changes
+    _wake: Callable[[], None]
 
     def status(self, domain: str = "general") -> Checkpoint:
         """Read a domain's ranker.

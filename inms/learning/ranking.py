@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from inms.learning import trust
-from inms.learning.neighbourhood import Neighbourhood
-from inms.learning.ranker import Ranker
+from inms.learning.ranker import Neighbourhood, Ranker
 from inms.learning.store import LearningStore
 from inms.learning.terms import Numbers
 from inms.learning.trust import Producer
-from inms.ledger.state import State
+from inms.ledger.changes import State
 from inms.retrieval.search import Candidate
 from inms.types import Vectors
 

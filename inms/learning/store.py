@@ -7,33 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeAlias
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    bindparam,
-    case,
-    delete,
-    func,
-    insert,
-    or_,
-    select,
-    update,
-)
+from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, or_, select, update
 
 from inms.errors import InputError
 from inms.learning.ranker import Ranker
-from inms.ledger.changes import Change
+from inms.ledger.changes import Change, State
 from inms.ledger.database import Database
-from inms.ledger.state import State
-from inms.ledger.tables import (
-    AnyRow,
-    feedback,
-    pairs,
-    producers,
-    rankers,
-    runs,
-    state,
-)
+from inms.ledger.tables import AnyRow, feedback, pairs, producers, rankers, runs, state
 
 Fields: TypeAlias = dict[str, Any]
 

@@ -9,17 +9,16 @@ import numpy as np
 from inms.errors import InmsError, SettingsError
 from inms.learning import labellers
 from inms.learning.bm25 import Bm25Index
-from inms.learning.neighbourhood import Neighbourhood
-from inms.learning.ranker import Labels, Ranker
+from inms.learning.ranker import Labels, Neighbourhood, Ranker
 from inms.learning.ranking import CANDIDATES, Learned
 from inms.learning.store import LearningStore
+from inms.ledger.changes import State, read_state
 from inms.ledger.database import Database
-from inms.ledger.state import State, read_state
 from inms.ledger.tables import AnyRow
 from inms.protocols import Clock, TextModel
 from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures
-from inms.runtime.priority import ForegroundCalls
+from inms.runtime.background import ForegroundCalls
 from inms.settings import PoolSettings
 from inms.types import NO_TENANT
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from inms.learning.neighbourhood import Neighbourhood
+from inms.learning.ranker import Neighbourhood
 from inms.learning.terms import Numbers
 
 NEWCOMER = 0.9

@@ -1,19 +1,17 @@
-"""Changes to stored memories. Each renews the row's sequence number, which caches follow, and is audited."""
-
-from __future__ import annotations
+"""The sequence of changes. Each change renews its rows' sequence numbers, which caches follow, and is audited."""
 
 import itertools
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, insert, select, update
 
 from inms.ledger.database import Database
-from inms.ledger.state import advance, lock_ledger
-from inms.ledger.tables import AnyRow, audit, lineage, pairs, staged_vectors
+from inms.ledger.tables import AnyRow, audit, lineage, pairs, staged_vectors, state
 from inms.limits import checked_name
 from inms.protocols import Clock
 
@@ -32,6 +30,45 @@ _EMPTIED = {
 _APPEND_AUDIT = insert(audit)
 # Keeps one process's ids in order where the clock is coarse.
 _ids_made = itertools.count()
+
+
+class State(NamedTuple):
+    ledger_id: str
+    head: int
+    embedding_id: str | None
+    revision: int
+    learned_embedding_id: str | None
+    learned_seq: int
+    rules: int
+    edition: int
+
+    @property
+    def learning_is_current(self) -> bool:
+        """False between a change of embedder and the first learning after it."""
+        return self.learned_embedding_id == self.embedding_id
+
+
+_READ = select(*(state.c[name] for name in State._fields))
+_ADVANCE = update(state).values(head=state.c.head + bindparam("count")).returning(*_READ.selected_columns)
+
+
+def read_state(database: Database) -> State:
+    with database.read() as connection:
+        return State(*connection.execute(_READ).one())
+
+
+def lock_ledger(connection: Connection) -> None:
+    """Make other writers wait until this transaction ends."""
+    advance(connection, 0)
+
+
+def advance(connection: Connection, count: int) -> State:
+    """Take the next `count` sequence numbers, which end at the returned head.
+
+    The row stays locked until the transaction ends, so numbers become visible in order and a watermark cannot
+    skip one, as it could with a PostgreSQL sequence. Call this before touching pairs, to keep one lock order.
+    """
+    return State(*connection.execute(_ADVANCE, {"count": count}).one())
 
 
 def ordered_id() -> str:
@@ -55,14 +92,16 @@ def append_audit(connection: Connection, entries: Iterable[dict[str, object]]) -
         connection.execute(_APPEND_AUDIT, rows)
 
 
+@dataclass(eq=False)
 class Change:
     """One actor's transaction. It holds the ledger's lock, so what it reads stays as it is."""
 
-    def __init__(self, database: Database, connection: Connection, actor: str, at: float) -> None:
-        self.database = database
-        self.connection = connection
-        self.actor = actor
-        self.at = at
+    database: Database
+    connection: Connection
+    actor: str
+    at: float
+
+    def __post_init__(self) -> None:
         self.moved_any = False
 
     def rows(self, query: Select[*tuple[Any, ...]]) -> Sequence[AnyRow]:

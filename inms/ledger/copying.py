@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, Table, exists, select, tuple_, update
 
 from inms.errors import StorageError
+from inms.ledger.changes import lock_ledger
 from inms.ledger.database import Database
-from inms.ledger.state import lock_ledger
 from inms.ledger.tables import metadata, pairs, staged_vectors, state, workers
 
 _PAGE = 1_000

@@ -1,14 +1,12 @@
 """Reads memories and runs from the ledger as records, with the open conflicts that each is part of."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, RowMapping, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from inms.ledger.database import Database, equal_to
-from inms.ledger.tables import conflicts, pairs, runs, unpack
+from inms.ledger.tables import AnyRow, conflicts, pairs, runs, unpack
 from inms.types import KINDS, STATUSES, Record, RunRecord, Vectors, as_datetime
 
 _PAGE = 500
@@ -51,8 +49,7 @@ class RecordReader:
 
     def selected(self, query: Select[*tuple[Any, ...]]) -> list[Record]:
         """The records of a query that narrows `RECORDS`."""
-        with self._database.read() as connection:
-            return self._records(connection.execute(query).mappings().all())
+        return self._records(self._database.rows(query))
 
     def records(self, status: str, newest_first: bool = False, **equal: str | None) -> Iterator[Record]:
         order = [column.desc() for column in _OLDEST_FIRST] if newest_first else _OLDEST_FIRST
@@ -60,12 +57,11 @@ class RecordReader:
             RECORDS.where(pairs.c.status == status, *equal_to(pairs, equal)).order_by(*order).limit(_PAGE)
         )
         while True:
-            with self._database.read() as connection:
-                rows = connection.execute(page).mappings().all()
+            rows = self._database.rows(page)
             yield from self._records(rows)
             if len(rows) < _PAGE:
                 return
-            key, last = tuple_(*_OLDEST_FIRST), tuple_(rows[-1]["created_at"], rows[-1]["id"])
+            key, last = tuple_(*_OLDEST_FIRST), tuple_(rows[-1].created_at, rows[-1].id)
             page = first.where(key < last if newest_first else key > last)
 
     def values(self, field: str, ids: Collection[str]) -> dict[str, Any]:
@@ -88,9 +84,10 @@ class RecordReader:
 
     def runs(self, limit: int, **equal: str | None) -> list[RunRecord]:
         query = _RUNS.where(*equal_to(runs, equal)).order_by(runs.c.created_at.desc()).limit(limit)
-        with self._database.read() as connection:
-            rows = connection.execute(query).mappings().all()
-        return [RunRecord(**_readable(row, memory_ids=tuple(row["memory_ids"]))) for row in rows]
+        return [
+            RunRecord(**_readable(row, memory_ids=tuple(row.memory_ids)))
+            for row in self._database.rows(query)
+        ]
 
     def counts(self, kind: str = "pair") -> dict[str, int]:
         query = select(pairs.c.status, func.count()).where(pairs.c.status.in_(STATUSES), pairs.c.kind == kind)
@@ -100,23 +97,21 @@ class RecordReader:
         query = select(pairs.c.id, column).where(self._database.among(pairs.c.id, list(ids)))
         return dict(self._database.rows(query))
 
-    def _records(self, rows: Sequence[RowMapping]) -> list[Record]:
-        conflicting = self.conflicting([row["id"] for row in rows if row["clashed"]])
-        return [_record(row, conflicting.get(row["id"], ())) for row in rows]
+    def _records(self, rows: Sequence[AnyRow]) -> list[Record]:
+        conflicting = self.conflicting([row.id for row in rows if row.clashed])
+        return [_record(row, conflicting.get(row.id, ())) for row in rows]
 
 
-def _readable(row: RowMapping, **converted: object) -> dict[str, Any]:
+def _readable(row: AnyRow, **converted: object) -> dict[str, Any]:
     return (
-        dict(row)
-        | converted
-        | {"created_at": as_datetime(row["created_at"]), "tenant": row["tenant"] or None}
+        row._asdict() | converted | {"created_at": as_datetime(row.created_at), "tenant": row.tenant or None}
     )
 
 
-def _record(row: RowMapping, conflicting: tuple[str, ...]) -> Record:
-    ranges = {name: tuple(bounds) for name, bounds in (row["ranges"] or {}).items()}
-    fields = _readable(row, sources=tuple(row["sources"]), ranges=ranges, conflicts=conflicting)
+def _record(row: AnyRow, conflicting: tuple[str, ...]) -> Record:
+    ranges = {name: tuple(bounds) for name, bounds in (row.ranges or {}).items()}
+    fields = _readable(row, sources=tuple(row.sources), ranges=ranges, conflicts=conflicting)
     del fields["clashed"]
-    if row["status"] in ("accepted", "review"):
+    if row.status in ("accepted", "review"):
         fields["superseded_by"] = None
     return Record(**fields)

@@ -6,17 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from sqlalchemy import (
-    JSON,
-    URL,
-    ColumnElement,
-    Connection,
-    Table,
-    create_engine,
-    event,
-    func,
-    select,
-)
+from sqlalchemy import JSON, URL, ColumnElement, Connection, Table, create_engine, event, func, select
 from sqlalchemy.dialects.sqlite import Insert, insert
 
 from inms.errors import StorageError

@@ -9,11 +9,9 @@ from inms.access.policy import DomainPolicy, Policy
 from inms.access.scope import Scope
 from inms.access.store import AccessStore
 from inms.ingest.verdicts import ConflictCheck
-from inms.ledger.changes import Change
+from inms.ledger.changes import Change, read_state
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint_range
 from inms.ledger.records import IN_CONFLICT
-from inms.ledger.state import read_state
 from inms.ledger.tables import AnyRow, conflicts, pairs, unpack
 from inms.moderation.conflict_rules import (
     Resolution,
@@ -27,6 +25,7 @@ from inms.moderation.conflict_rules import (
 )
 from inms.protocols import Clock
 from inms.retrieval.search import Search
+from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Pair, Record, Vectors
 
 # Recording every conflict among many answers to one question would be quadratic, and tell no more.
@@ -36,12 +35,12 @@ _ROWS = select(*(pairs.c[name] for name in (*Side._fields, "status", "prompt", "
 _SUCCESSIONS = select(*(pairs.c[name] for name in Succession._fields))
 
 
+@dataclass(eq=False)
 class ConflictDetector:
-    def __init__(self, database: Database, search: Search, access: AccessStore, clock: Clock) -> None:
-        self._database = database
-        self._search = search
-        self._access = access
-        self._clock = clock
+    _database: Database
+    _search: Search
+    _access: AccessStore
+    _clock: Clock
 
     def prepare(
         self, pair: Pair | Record, vector: Vectors, policy: Policy, approved: bool = False

@@ -1,5 +1,7 @@
 """Forgetting, and then erasing from the ledger's files what was forgotten."""
 
+from dataclasses import dataclass
+
 from sqlalchemy import ColumnElement, case, delete, exists, func, select, update
 
 from inms.errors import no_such_memory
@@ -17,11 +19,11 @@ _UNPURGED = (pairs.c.status == "forgotten", pairs.c.seq.is_not(None))
 _NAMELESS = case((pairs.c.tenant == NO_TENANT, NO_TENANT), else_=" ")
 
 
+@dataclass(eq=False)
 class Erasure:
-    def __init__(self, database: Database, changes: Changes, index: Index) -> None:
-        self._database = database
-        self._changes = changes
-        self._index = index
+    _database: Database
+    _changes: Changes
+    _index: Index
 
     def forget_memory(self, id: str, by: str) -> int:
         with self._changes.by(by) as change:

@@ -1,14 +1,18 @@
 """Drops memories that are expired, superseded or never useful, and folds near-duplicates."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
+from sqlalchemy import ColumnElement, exists, select
+
+from inms.access.rights import SpaceRules
 from inms.access.store import AccessStore
 from inms.errors import InputError
-from inms.ledger.changes import Changes
+from inms.ledger.changes import Changes, read_state
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
-from inms.ledger.state import read_state
-from inms.moderation.pruning_store import expired_ids, never_useful_ids, superseded_ids
+from inms.ledger.tables import feedback, guidance, lineage, pairs, uses
 from inms.protocols import Clock
 from inms.retrieval.search import Candidate, Search
 from inms.text.comparison import is_same_answer, is_same_question
@@ -19,22 +23,14 @@ _NEIGHBOURS = 10
 _PAGE = 1_000
 
 
+@dataclass(eq=False)
 class Pruner:
-    def __init__(
-        self,
-        database: Database,
-        records: RecordReader,
-        changes: Changes,
-        access: AccessStore,
-        search: Search,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._records = records
-        self._changes = changes
-        self._access = access
-        self._search = search
-        self._clock = clock
+    _database: Database
+    _records: RecordReader
+    _changes: Changes
+    _access: AccessStore
+    _search: Search
+    _clock: Clock
 
     def prune(self, dry_run: bool, unused_days: float | None, by: str) -> Pruning:
         if unused_days is not None and not (isinstance(unused_days, int | float) and unused_days > 0):
@@ -42,17 +38,17 @@ class Pruner:
         database, now = self._database, self._clock()
         # Each memory is dropped for the first cause that applies to it.
         causes = {
-            id: "expired" for space in self._access.spaces() for id in expired_ids(database, space, now)
+            id: "expired" for space in self._access.spaces() for id in _expired_ids(database, space, now)
         }
-        causes |= {id: "superseded" for id in superseded_ids(database) if id not in causes}
+        causes |= {id: "superseded" for id in _superseded_ids(database) if id not in causes}
         unused_since = None if unused_days is None else now - unused_days * 86_400
-        causes |= {id: "never_useful" for id in never_useful_ids(database, unused_since) if id not in causes}
+        causes |= {id: "never_useful" for id in _never_useful_ids(database, unused_since) if id not in causes}
         survivors = self._near_duplicates(causes.keys())
         if dry_run:
             return Pruning(**_by_cause(causes), folded=tuple(survivors))
         with self._changes.by(by) as change:
             # A retraction meanwhile may have revived a superseded memory, or taken out a survivor.
-            still = set(superseded_ids(database))
+            still = set(_superseded_ids(database))
             dropped = _by_cause(
                 {id: cause for id, cause in causes.items() if cause != "superseded" or id in still}
             )
@@ -113,3 +109,43 @@ def _newness(pair: Candidate) -> tuple[float, ...]:
 
 def _worth(pair: Candidate) -> tuple[bool, float, float, int]:
     return bool(pair.evidence), pair.standing, pair.score or 0, -pair.seq
+
+
+# In whole shares of feedback: one thumb down can be a slip.
+_BAD_FEEDBACK_TO_DROP = 2 - 1e-9
+
+
+def _expired_ids(database: Database, space: SpaceRules, now: float) -> list[str]:
+    held = (pairs.c.space == space.name, pairs.c.status != "forgotten")
+    if space.ended_at is not None:
+        return _ids(database, *held)
+    since = space.kept_since(now)
+    return [] if since is None else _ids(database, *held, pairs.c.created_at < since)
+
+
+def _superseded_ids(database: Database) -> list[str]:
+    return _ids(database, pairs.c.status == "superseded")
+
+
+def _never_useful_ids(database: Database, unused_since: float | None) -> list[str]:
+    """Never praised, and either blamed, or older than `unused_since` with no recorded use."""
+    praised, blame = set[str](), Counter[str]()
+    for shares, good in database.rows(select(feedback.c.shares, feedback.c.good)):
+        (praised if good else blame).update(shares)
+    accepted = pairs.c.status + "" == "accepted"
+    blamed = [id for id, total in blame.items() if total >= _BAD_FEEDBACK_TO_DROP]
+    found = _ids(database, accepted, database.among(pairs.c.id, blamed))
+    if unused_since is not None:
+        used = exists().where(uses.c.memory_id == pairs.c.id) | exists().where(
+            lineage.c.source_id == pairs.c.id
+        )
+        used |= exists().where(guidance.c.memory_id == pairs.c.id)
+        found += _ids(database, accepted, pairs.c.created_at < unused_since, ~used)
+    return [id for id in dict.fromkeys(found) if id not in praised]
+
+
+def _ids(database: Database, *matching: ColumnElement[bool]) -> list[str]:
+    query = (
+        select(pairs.c.id).where(*matching, pairs.c.kind != "step").order_by(pairs.c.created_at, pairs.c.id)
+    )
+    return [row.id for row in database.rows(query)]

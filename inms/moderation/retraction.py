@@ -1,10 +1,13 @@
 """Withdraws memories and what was learned from them, in a way that can be undone."""
 
+import uuid
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, and_, insert, or_, select, update
 
 from inms.access.control import AccessControl
 from inms.errors import InputError, no_such_memory
@@ -12,13 +15,21 @@ from inms.learning.store import restart_learning
 from inms.ledger.changes import LIVE, Change, Changes
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
+from inms.ledger.tables import lineage, pairs, retracted, retractions, uses
 from inms.limits import checked_name, checked_time
-from inms.moderation import retraction_store
 from inms.moderation.conflicts import ConflictDetector, update_superseded
 from inms.protocols import Clock
-from inms.types import Retraction, Trace, as_datetime
+from inms.types import Retraction, Trace, as_datetime, as_datetime_or_none
 
 _RETRACTABLE = (*LIVE, "superseded", "retracted")
+
+
+_STANDING = (
+    select(retracted.c.pair_id, retracted.c.status)
+    .join(retractions, retractions.c.id == retracted.c.retraction_id)
+    .join(pairs, pairs.c.id == retracted.c.pair_id)
+    .where(retractions.c.undone_at.is_(None), pairs.c.status + "" == "retracted")
+)
 
 
 def criteria_of(
@@ -40,22 +51,14 @@ def criteria_of(
     return criteria | {key: as_datetime(at).isoformat() for key, at in span.items()}
 
 
+@dataclass(eq=False)
 class Retractions:
-    def __init__(
-        self,
-        database: Database,
-        records: RecordReader,
-        changes: Changes,
-        access: AccessControl,
-        detector: ConflictDetector,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._records = records
-        self._changes = changes
-        self._access = access
-        self._detector = detector
-        self._clock = clock
+    _database: Database
+    _records: RecordReader
+    _changes: Changes
+    _access: AccessControl
+    _detector: ConflictDetector
+    _clock: Clock
 
     def retract(
         self, criteria: Mapping[str, Any], descendants: bool, dry_run: bool, reason: str, by: str
@@ -70,7 +73,7 @@ class Retractions:
             # The same request twice, as from a double click, must not need two undos.
             if set(statuses.values()) == {"retracted"} and (same := self._already_made(plan)):
                 return same
-            done = retraction_store.withdraw(change, plan, statuses)
+            done = _withdraw(change, plan, statuses)
             revived = update_superseded(change)
             _relearn(change, statuses.values())
         self._check_conflicts(revived, by)
@@ -78,37 +81,37 @@ class Retractions:
 
     def undo(self, id: str, by: str) -> int:
         with self._changes.by(by) as change:
-            restored = retraction_store.restore(change, id)
+            restored = _restore(change, id)
             revived = update_superseded(change)
             _relearn(change, restored.values())
         self._check_conflicts(revived + [id for id, status in restored.items() if status == "accepted"], by)
         return len(restored)
 
     def history(self) -> list[Retraction]:
-        return retraction_store.history(self._database)
+        return _history(self._database)
 
     def trace(self, id: str) -> Trace:
         if (record := self._records.record(id)) is None:
             raise no_such_memory(id)
         with self._database.snapshot() as connection:
-            derived = _retractable(retraction_store.descendants(self._database, connection, [id]))
-            run_ids = retraction_store.runs_using(self._database, connection, [id])
+            derived = _retractable(_descendants(self._database, connection, [id]))
+            run_ids = _runs_using(self._database, connection, [id])
         return Trace(sources=record.sources, derived_ids=tuple(derived), run_ids=run_ids)
 
     def _plan(
         self, connection: Connection, criteria: Mapping[str, Any], descendants: bool, reason: str, by: str
     ) -> tuple[Retraction, dict[str, str]]:
         """The retraction that would be made, and the present status of each memory in it."""
-        matched = retraction_store.matching(self._database, connection, criteria)
+        matched = _matching(self._database, connection, criteria)
         if unknown := [id for id in criteria.get("id", ()) if id not in matched and len(criteria) == 1]:
             raise no_such_memory(unknown[0])
-        derived = _retractable(retraction_store.descendants(self._database, connection, matched))
+        derived = _retractable(_descendants(self._database, connection, matched))
         statuses = _retractable(matched) | (derived if descendants else {})
         plan = Retraction(
             id=None,
             memory_ids=tuple(statuses),
             derived_ids=tuple(id for id in derived if id not in matched),
-            run_ids=retraction_store.runs_using(self._database, connection, matched | statuses),
+            run_ids=_runs_using(self._database, connection, matched | statuses),
             criteria={**criteria, "descendants": descendants},
             reason=reason,
             by=by,
@@ -140,3 +143,104 @@ def _relearn(change: Change, statuses: Collection[str]) -> None:
     """Each step of learning builds on the last, so one pair's influence cannot be taken out of the result."""
     if {"accepted", "superseded"}.intersection(statuses):
         restart_learning(change)
+
+
+def _matching(database: Database, connection: Connection, criteria: Mapping[str, Any]) -> dict[str, str]:
+    """The status of each memory that meets all the criteria. Forgotten ones count: they may have descendants."""
+    conditions = [_condition(database, name, value) for name, value in criteria.items()]
+    query = select(pairs.c.id, pairs.c.status).where(*conditions, pairs.c.kind != "step")
+    return dict(connection.execute(query.order_by(pairs.c.created_at, pairs.c.id)).all())
+
+
+def _withdraw(change: Change, plan: Retraction, statuses: Mapping[str, str]) -> Retraction:
+    done = replace(plan, id=uuid.uuid4().hex)
+    # What an earlier retraction holds goes back, in the end, to where that one found it.
+    earlier = _held(change, change.among(retracted.c.pair_id, plan.memory_ids))
+    shown = {name: getattr(plan, name) for name in ("reason", "criteria", "derived_ids", "run_ids")}
+    change.connection.execute(
+        insert(retractions), shown | {"id": done.id, "created_at": change.at, "actor": change.actor}
+    )
+    change.connection.execute(
+        insert(retracted),
+        [
+            {"retraction_id": done.id, "pair_id": id, "status": earlier.get(id, statuses[id])}
+            for id in plan.memory_ids
+        ],
+    )
+    change.move([id for id in plan.memory_ids if id not in earlier], status="retracted", owner=None)
+    change.note("retracted", plan.memory_ids, retraction=done.id)
+    return done
+
+
+def _restore(change: Change, retraction_id: str) -> dict[str, str]:
+    """Undo a retraction, but for what another still holds. Returns each restored memory's status."""
+    this = retractions.c.id == retraction_id
+    found = change.rows(select(retractions.c.undone_at).where(this))
+    if not found or found[0].undone_at is not None:
+        raise InputError(
+            f"The retraction {retraction_id!r} {'is undone already' if found else 'does not exist'}. "
+            "Pass the id of one that stands, from pool.retractions() or `inms retractions`."
+        )
+    statuses = _held(change, this)
+    change.connection.execute(update(retractions).where(this).values(undone_at=change.at))
+    held = _held(change, change.among(retracted.c.pair_id, statuses))
+    restored = {id: status for id, status in statuses.items() if id not in held}
+    for status in set(restored.values()):
+        change.move([id for id in restored if restored[id] == status], status=status)
+    change.note("restored", restored, retraction=retraction_id)
+    change.note("undone", [retraction_id])
+    return restored
+
+
+def _history(database: Database) -> list[Retraction]:
+    withdrawn = defaultdict(list)
+    with database.snapshot() as connection:
+        rows = connection.execute(select(retractions).order_by(retractions.c.created_at.desc())).all()
+        for retraction_id, pair_id, _ in connection.execute(select(retracted)):
+            withdrawn[retraction_id].append(pair_id)
+    return [
+        Retraction(
+            id=row.id,
+            memory_ids=tuple(withdrawn[row.id]),
+            derived_ids=tuple(row.derived_ids),
+            run_ids=tuple(row.run_ids),
+            criteria=row.criteria,
+            reason=row.reason,
+            by=row.actor,
+            created_at=as_datetime(row.created_at),
+            undone_at=as_datetime_or_none(row.undone_at),
+        )
+        for row in rows
+    ]
+
+
+def _held(change: Change, *matching: ColumnElement[bool]) -> dict[str, str]:
+    """The memories that are retracted now, each with the status to which it would go back."""
+    return {row.pair_id: row.status for row in change.rows(_STANDING.where(*matching))}
+
+
+def _condition(database: Database, name: str, value: Any) -> ColumnElement[bool]:
+    match name:
+        case "id":
+            return database.among(pairs.c.id, list(value))
+        case "grant":
+            return or_(pairs.c.grant_id == value, pairs.c.label == value)
+        case "since":
+            return pairs.c.created_at >= datetime.fromisoformat(value).timestamp()
+        case "until":
+            return pairs.c.created_at < datetime.fromisoformat(value).timestamp()
+    return and_(pairs.c[name] == value)
+
+
+def _descendants(database: Database, connection: Connection, ids: Collection[str]) -> dict[str, str]:
+    """The status of every memory that descends from these, at whatever remove."""
+    children = select(lineage.c.pair_id).where(database.among(lineage.c.source_id, list(ids)))
+    tree = children.cte(recursive=True)
+    tree = tree.union(select(lineage.c.pair_id).join(tree, lineage.c.source_id == tree.c.pair_id))
+    query = select(pairs.c.id, pairs.c.status).where(pairs.c.id.in_(select(tree.c.pair_id)))
+    return dict(connection.execute(query.order_by(pairs.c.created_at, pairs.c.id)).all())
+
+
+def _runs_using(database: Database, connection: Connection, ids: Collection[str]) -> tuple[str, ...]:
+    query = select(uses.c.run_id).where(database.among(uses.c.memory_id, list(ids))).distinct()
+    return tuple(sorted(connection.scalars(query)))

@@ -1,6 +1,6 @@
 """`pool.review` and `agent.review()`: approve, edit or reject what waits, and settle conflicts."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from inms.access.control import AccessControl
 from inms.errors import AccessError, InputError
@@ -8,18 +8,19 @@ from inms.ingest.admission import rejection_reason
 from inms.ingest.screening import Screening
 from inms.ingest.secrets import without_secrets
 from inms.ingest.verdicts import ConflictCheck
-from inms.keywords import public_api
 from inms.ledger.changes import Change, Changes
 from inms.ledger.records import RecordReader
 from inms.limits import checked_limit, checked_name, checked_note, checked_text
 from inms.moderation import review_store
 from inms.moderation.conflicts import ConflictDetector, dismiss_conflict, supersede
 from inms.moderation.review_store import ReviewQueue, ReviewScope
+from inms.options import public_api
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.types import NO_TENANT, OPERATOR, Conflict, Record, Vectors
 
 
 @public_api
+@dataclass(eq=False, repr=False)
 class Review:
     """What waits for a reviewer. Get it from `pool.review` or `agent.review()`.
 
@@ -27,25 +28,14 @@ class Review:
     memory outside the spaces that it may review.
     """
 
-    def __init__(
-        self,
-        queue: ReviewQueue,
-        records: RecordReader,
-        changes: Changes,
-        access: AccessControl,
-        screening: Screening,
-        embedder: PoolEmbedder,
-        detector: ConflictDetector,
-        scope: ReviewScope | None,
-    ) -> None:
-        self._queue = queue
-        self._records = records
-        self._changes = changes
-        self._access = access
-        self._screening = screening
-        self._embedder = embedder
-        self._detector = detector
-        self._review_scope = scope
+    _queue: ReviewQueue
+    _records: RecordReader
+    _changes: Changes
+    _access: AccessControl
+    _screening: Screening
+    _embedder: PoolEmbedder
+    _detector: ConflictDetector
+    _review_scope: ReviewScope | None
 
     def queue(self, limit: int = 100) -> list[Record]:
         """List the memories that wait for review.

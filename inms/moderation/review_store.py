@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, FromClause, and_, delete, func, or_, select
@@ -10,10 +11,10 @@ from inms.access.store import AccessStore
 from inms.errors import EmbedderMismatchError, InputError
 from inms.ledger.changes import Change
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint, retired_fingerprint
 from inms.ledger.records import OPEN_CONFLICTS, RECORDS, RecordReader, older
 from inms.ledger.tables import conflicts, pack, pairs, staged_vectors, state
 from inms.moderation.conflicts import is_between, update_superseded
+from inms.text.fingerprints import fingerprint, retired_fingerprint
 from inms.types import KINDS, NO_TENANT, Conflict, Record, Vectors, as_datetime
 
 _CLEARED = {"unreviewed": False, "needs_review": False, "superseded_by": None}
@@ -33,11 +34,11 @@ class ReviewScope(NamedTuple):
         return [table.c.space.in_(self.spaces), table.c.tenant.in_({NO_TENANT, self.tenant})]
 
 
+@dataclass(eq=False)
 class ReviewQueue:
-    def __init__(self, database: Database, records: RecordReader, access: AccessStore) -> None:
-        self._database = database
-        self._records = records
-        self._access = access
+    _database: Database
+    _records: RecordReader
+    _access: AccessStore
 
     def memories(self, scope: ReviewScope | None, limit: int) -> list[Record]:
         """Oldest first."""

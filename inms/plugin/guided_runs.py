@@ -7,9 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from inms.agent import submit_trajectory
 from inms.errors import InmsError, InputError
-from inms.ingest.junk import junk_reason
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import reasons
 from inms.plugin.capture import Capture
@@ -111,6 +109,8 @@ class GuidedRun:
     def _store(
         self, pool: SharedMemory, turns: Turns, answer: str, success: bool | None, model: str | None
     ) -> Future[Verdict]:
+        from inms.agent import submit_trajectory
+        from inms.ingest.form_checks import junk_reason
         from inms.ingest.secrets import without_secrets
 
         pass

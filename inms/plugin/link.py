@@ -1,7 +1,5 @@
 """What each plugin object holds: its settings, and a way to start runs on its pool."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

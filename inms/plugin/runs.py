@@ -9,9 +9,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
-from inms.agent import submit_run
 from inms.errors import InmsError, InputError
-from inms.ledger.fingerprints import instructions_version
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import follow_ups, reasons
 from inms.plugin.capture import Capture
@@ -19,6 +17,7 @@ from inms.plugin.client import PoolClient
 from inms.retrieval.injection import Form, Injection, fit, without_injection
 from inms.runtime.executor import uncancellable
 from inms.settings import RunSettings
+from inms.text.fingerprints import instructions_version
 from inms.types import NO_TENANT, Hit, RunNote, Verdict
 
 if TYPE_CHECKING:
@@ -166,6 +165,8 @@ class Run:
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
         pass
+
+        from inms.agent import submit_run
 
         chosen = self.settings
         note = RunNote(

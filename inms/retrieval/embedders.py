@@ -11,7 +11,7 @@ import numpy as np
 
 from inms.errors import InmsError, ModelError, SettingsError, describe, import_extra
 from inms.runtime import forking
-from inms.runtime.awaiting import resolved
+from inms.runtime.executor import resolved
 from inms.types import Vectors
 
 DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, and_, case, func, select
 
 from inms.access.scope import Partition
+from inms.ledger.changes import State
 from inms.ledger.database import Database
-from inms.ledger.state import State
 from inms.ledger.tables import AnyRow, pairs, unpack
 from inms.types import Vectors
 
@@ -134,9 +134,7 @@ class ExactSearch:
 
     def _too_large(self, partition: Partition) -> bool:
         some = select(pairs.c.seq).where(*partition.rows(), pairs.c.seq > 0).limit(self._most_rows + 1)
-        with self._database.read() as connection:
-            count = connection.execute(select(func.count()).select_from(some.subquery())).scalar_one()
-        return count > self._most_rows
+        return int(self._database.value(select(func.count()).select_from(some.subquery()))) > self._most_rows
 
     def _page(
         self, partition: Partition, after: int, before: int | None, wanted: Sequence[ColumnElement[bool]] = ()

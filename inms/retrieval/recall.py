@@ -1,18 +1,19 @@
 """The read path: embed the prompt, find its neighbours in scope, and rank them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from inms.access.scope import Scope
+from inms.ledger.changes import State
 from inms.ledger.records import RecordReader
-from inms.ledger.state import State
 from inms.limits import MAX_TEXT_CHARS, without_unstorable
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures
-from inms.runtime.priority import ForegroundCalls
+from inms.runtime.background import ForegroundCalls
 from inms.types import Explanation, Hit, Vectors, as_datetime
 
 _RUNNERS_UP = 5
@@ -32,20 +33,13 @@ class Reranker(Protocol):
         """Whether the learned order is in use, and the trust in each candidate's author."""
 
 
+@dataclass(eq=False)
 class Recall:
-    def __init__(
-        self,
-        records: RecordReader,
-        embedder: PoolEmbedder,
-        search: Search,
-        reranker: Reranker,
-        foreground: ForegroundCalls,
-    ) -> None:
-        self._records = records
-        self._embedder = embedder
-        self._search = search
-        self._reranker = reranker
-        self._foreground = foreground
+    _records: RecordReader
+    _embedder: PoolEmbedder
+    _search: Search
+    _reranker: Reranker
+    _foreground: ForegroundCalls
 
     def __call__(self, state: State, prompt: str, scope: Scope, k: int) -> list[Hit]:
         with self._foreground.running():

@@ -17,11 +17,11 @@ from inms.access.scope import (
 )
 from inms.index.backend import MAX_RESULTS, MetadataFilter
 from inms.index.sync import FILTERED_FIELDS, Index
+from inms.ledger.changes import State
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint_range
-from inms.ledger.state import State
 from inms.ledger.tables import pairs, unpack
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
+from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Vectors
 
 
@@ -160,16 +160,13 @@ class Search:
 
     def _with_prompt(self, prompt: str, scope: Scope, places: list[Partition]) -> list[Near]:
         least, greatest = fingerprint_range(prompt)
-        with self._database.read() as connection:
-            values = {"least": least, "greatest": greatest, "tenant": scope.tenant}
-            rows = connection.execute(_WITH_PROMPT, values).all()
+        rows = self._database.rows(_WITH_PROMPT, least=least, greatest=greatest, tenant=scope.tenant)
         return [(1.0, row.id) for row in rows if row.status == "accepted" and _is_among(row[2:], places)]
 
     def _handed(self, query: _Query, scope: Scope) -> list[Candidate]:
         shown = and_(readable_if_granted(scope), pairs.c.kind == scope.kind)
         handed = select(*_COLUMNS, shown).where(is_handed(self._database, scope))
-        with self._database.read() as connection:
-            return _candidates([tuple(row) for row in connection.execute(handed) if row[-1]], query.vector)
+        return _candidates([tuple(row) for row in self._database.rows(handed) if row[-1]], query.vector)
 
     def _fetch(self, query: _Query, ids: list[str], places: list[Partition]) -> list[Candidate]:
         if not ids:

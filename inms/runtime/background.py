@@ -1,10 +1,13 @@
-"""Background work that follows the ledger, a batch at a time: indexing, and learning."""
+"""A pool's background work: tasks that follow the ledger a batch at a time, and how they yield, flush and stop."""
 
 import threading
 import time
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
 
+from inms.errors import InmsError
 from inms.runtime import failures, monitoring
 
 # step(wait, head) does one bounded batch, waiting that long for its lock. True: done up to that head.
@@ -15,6 +18,8 @@ _MAX_PAUSE = 60.0
 # A slow round, such as reopening a large index, is followed by a rest this many times as long.
 _REST = 5
 _MAX_REST = 10.0
+# Under constant calls, background work still gets a turn this often.
+_MAX_YIELD = 0.03
 
 
 class BackgroundTask:
@@ -88,3 +93,73 @@ class BackgroundTask:
                 self._wanted.set()
             if self._closing.is_set():
                 return
+
+
+class ForegroundCalls:
+    """Lets background work yield to calls that a user waits on, with which it shares the interpreter lock."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._calls = 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._changed:
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._calls -= 1
+                self._changed.notify_all()
+
+    def wait_for_idle(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._calls, _MAX_YIELD)
+
+
+class PendingWork(Protocol):
+    def flush(self, deadline: float) -> bool: ...
+
+    def finish(self, deadline: float) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+@dataclass(eq=False)
+class Lifecycle:
+    """`_tasks` follow the ledger's changes. `_resources` are closed last."""
+
+    _worker: PendingWork
+    _tasks: Sequence[BackgroundTask]
+    _closing: threading.Event
+    _resources: ExitStack
+
+    def wake(self) -> None:
+        """Call after this process has changed which memories are shared."""
+        if not self._closing.is_set():
+            for task in self._tasks:
+                task.wake()
+
+    def flush(self, deadline: float) -> bool:
+        # A list, so that every step runs even if an earlier one fails.
+        done = [self._worker.flush(deadline), *(task.finish(deadline) for task in self._tasks)]
+        return all(done)
+
+    def finish(self, deadline: float) -> None:
+        """Like `flush`, but only for the work that this process started."""
+        self._worker.finish(deadline)
+        for task in self._tasks:
+            if task.has_own_work:
+                task.finish(deadline)
+
+    def close(self, timeout: float) -> None:
+        self.finish(time.monotonic() + timeout)
+        self._closing.set()
+        try:
+            self._worker.stop()
+        except InmsError as error:
+            failures.report("close", error)
+        for task in self._tasks:
+            task.stop()
+        self._resources.close()

@@ -1,11 +1,14 @@
-"""Runs calls on threads of our own, so that a caller can stop waiting for one that hangs."""
+"""Runs calls, plain or async, on threads of our own, so that a caller can stop waiting for one that hangs."""
 
+import asyncio
+import inspect
+import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from inms.errors import InmsError
 from inms.runtime import monitoring
@@ -78,3 +81,25 @@ class DaemonExecutor:
         with self._changed:
             self._unfinished.discard(future)
         return True
+
+
+# One loop serves every call, since async clients keep connections that belong to the loop that opened them.
+# By process id, because a forked child has the loop but not its thread.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+def resolved(result: T | Awaitable[T], timeout: float | None = None) -> T:
+    """The result itself or, if it is awaitable, what awaiting it gives. After `timeout` it is cancelled."""
+    if not inspect.isawaitable(result):
+        return result
+    return cast(T, asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, timeout), _loop()).result())
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    if (loop := _loops.get(os.getpid())) is None:
+        new = asyncio.new_event_loop()
+        if (loop := _loops.setdefault(os.getpid(), new)) is new:
+            threading.Thread(target=new.run_forever, name="inms-async", daemon=True).start()
+        else:
+            new.close()
+    return loop

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from inms.errors import InmsError, ModelError, SettingsError, describe
 from inms.protocols import TextModel
 from inms.runtime import monitoring
-from inms.runtime.awaiting import resolved
-from inms.runtime.executor import DaemonExecutor
+from inms.runtime.executor import DaemonExecutor, resolved
 
 T = TypeVar("T")
 
@@ -68,12 +68,15 @@ def _text_of(reply: object) -> str:
     return str(text)
 
 
+@dataclass(eq=False)
 class ModelCalls:
-    def __init__(self, timeout: float, spend: Callable[[], bool], closing: threading.Event) -> None:
-        """`spend` counts one call against the budget, and says whether there was room."""
-        self.timeout = timeout
-        self._spend = spend
-        self._closing = closing
+    """`_spend` counts one call against the budget, and says whether there was room."""
+
+    timeout: float
+    _spend: Callable[[], bool]
+    _closing: threading.Event
+
+    def __post_init__(self) -> None:
         self._caller = DaemonExecutor("inms-model", _MAX_THREADS)
         self._pause = _FIRST_PAUSE
         self._resume_at = 0.0

@@ -87,10 +87,6 @@ def observed(operation: str, **attributes: Any) -> Iterator[Span]:
             tools.duration.record(time.perf_counter() - started, labels)
 
 
-def offering(pairs: Sequence[Pair]) -> AbstractContextManager[Span]:
-    return observed("offer", agent=pairs[0].author, domain=pairs[0].domain, pairs=len(pairs))
-
-
 def judging(pairs: Sequence[Pair], judge: str) -> AbstractContextManager[Span]:
     """Texts go on this span and not the offer's, because by now secrets and personal data are screened out."""
     [first, *others] = pairs

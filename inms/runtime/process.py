@@ -1,7 +1,5 @@
 """What belongs to the process as a whole: the plugins' threads, and the pools to wind down at exit."""
 
-from __future__ import annotations
-
 import atexit
 import concurrent.futures.thread  # noqa: F401 - so that its exit hook is older than ours, and runs after it
 import os
@@ -12,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Protocol
 
+from inms.runtime.background import Lifecycle
 from inms.runtime.executor import DaemonExecutor
-from inms.runtime.lifecycle import Lifecycle
 
 # Long enough for a usual judge to finish a script's last pair. What is left is picked up later.
 _EXIT_SECONDS = 3.0

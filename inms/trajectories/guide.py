@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from inms.access.scope import Scope
 from inms.errors import InmsError, InputError, SettingsError, StorageError
-from inms.ledger.state import State
+from inms.ledger.changes import State
 from inms.limits import MAX_TEXT_CHARS, checked_string, without_unstorable
 from inms.protocols import Clock, Redact, TextModel
 from inms.retrieval.pool_embedder import PoolEmbedder
@@ -78,28 +78,17 @@ class _Found(NamedTuple):
     chunk: Chunk
 
 
+@dataclass(eq=False)
 class Guide:
-    def __init__(
-        self,
-        store: TrajectoryStore,
-        ranking: StepRanking,
-        embedder: PoolEmbedder,
-        search: Search,
-        recall: Recall,
-        llm: TextModel | None,
-        without_secrets: Redact,
-        clock: Clock,
-        holdout: float,
-    ) -> None:
-        self._store = store
-        self._ranking = ranking
-        self._without_secrets = without_secrets
-        self._embedder = embedder
-        self._search = search
-        self._recall = recall
-        self._llm = llm
-        self._clock = clock
-        self._holdout = holdout
+    _store: TrajectoryStore
+    _ranking: StepRanking
+    _embedder: PoolEmbedder
+    _search: Search
+    _recall: Recall
+    _llm: TextModel | None
+    _without_secrets: Redact
+    _clock: Clock
+    _holdout: float
 
     def guide(self, request: Request, ranker: str | None, run_id: str | None) -> Guidance | None:
         who, private = request.who, {"prompt": request.now.task}

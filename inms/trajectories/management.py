@@ -1,14 +1,15 @@
 """`pool.trajectories`: train the rankers of guidance, and see what each producer's runs were worth."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from statistics import fmean
 
 from inms.errors import InputError
-from inms.keywords import public_api
+from inms.ledger.changes import read_state
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
-from inms.ledger.state import read_state
 from inms.limits import checked_name
+from inms.options import public_api
 from inms.trajectories.ranking import Learned, StepRanking
 from inms.trajectories.steps import Step, Trajectory
 from inms.trajectories.store import TrajectoryStore
@@ -16,16 +17,14 @@ from inms.types import Contribution, RankerReport, Record
 
 
 @public_api
+@dataclass(eq=False, repr=False)
 class Trajectories:
     """The rankers of guidance, and what each agent's runs were worth. Get it from `pool.trajectories`."""
 
-    def __init__(
-        self, database: Database, records: RecordReader, store: TrajectoryStore, ranking: StepRanking
-    ) -> None:
-        self._database = database
-        self._records = records
-        self._store = store
-        self._ranking = ranking
+    _database: Database
+    _records: RecordReader
+    _store: TrajectoryStore
+    _ranking: StepRanking
 
     def train(self, domain: str = "general") -> RankerReport:
         """Fit the three rankers to the outcomes and roll-outs so far, and put the best in use.

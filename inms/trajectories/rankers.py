@@ -1,4 +1,4 @@
-"""The three rankers. Libraries fit them; what is kept is plain numbers, which NumPy alone can serve."""
+"""Fits the three rankers and chooses among them. They are stored as plain numbers, which NumPy alone can serve."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inms.errors import import_extra
+from inms.trajectories.evidence import LabelGroup, standard_error
 
 Matrix: TypeAlias = NDArray[np.float64]
 Model: TypeAlias = dict[str, Any]
@@ -15,6 +16,11 @@ Model: TypeAlias = dict[str, Any]
 _EXTRA = "rankers"
 _GRADES = 10
 _MAX_PAIRS = 100_000
+
+
+DENSE = "dense"
+MIN_LABEL_GROUPS = 10
+_FOLDS = 3
 
 
 class Group(NamedTuple):
@@ -145,3 +151,61 @@ _FITTERS: dict[str, Callable[[Sequence[Group]], Model]] = {
     "svmrank": _svmrank,
 }
 KINDS = tuple(_FITTERS)
+
+
+class Selection(NamedTuple):
+    serving: str
+    scores: dict[str, float]
+    labels: int
+    models: dict[str, Model]
+
+
+def choose_ranker(label_groups: Sequence[LabelGroup]) -> Selection:
+    """Each contest is scored by models that never saw its subject. The stored ones are then fitted to all."""
+    labels = sum(len(label_group.labels) for label_group in label_groups)
+    informative = [
+        label_group for label_group in label_groups if len({utility for _, utility in label_group.labels}) > 1
+    ]
+    if len(informative) < MIN_LABEL_GROUPS:
+        return Selection(DENSE, {}, labels, {})
+    names = sorted(
+        {name for label_group in informative for features, _ in label_group.labels for name in features}
+    )
+    groups = [_group(label_group, names) for label_group in informative]
+    folds = _folds(informative)
+    picked = {DENSE: np.array([_utility(g, g.rows[:, names.index("similarity")]) for g in groups])}
+    picked |= {kind: _cross_validated(kind, groups, folds, names) for kind in KINDS}
+    scores = {kind: float(utilities.mean()) for kind, utilities in picked.items()}
+    best = max(KINDS, key=scores.__getitem__)
+    # The best of three is ahead by chance alone more often than not.
+    gains = picked[best] - picked[DENSE]
+    serving = best if gains.mean() > 2 * standard_error(gains.tolist()) else DENSE
+    return Selection(serving, scores, labels, {kind: fit(kind, groups, names) for kind in KINDS})
+
+
+def _group(label_group: LabelGroup, names: Sequence[str]) -> Group:
+    features, utilities = zip(*label_group.labels, strict=True)
+    return Group(as_rows(features, names), np.array(utilities, np.float64))
+
+
+def _folds(label_groups: Sequence[LabelGroup]) -> list[int]:
+    subjects = {subject: place for place, subject in enumerate(sorted({c.subject for c in label_groups}))}
+    places = (
+        [subjects[c.subject] for c in label_groups] if len(subjects) >= _FOLDS else range(len(label_groups))
+    )
+    return [place % _FOLDS for place in places]
+
+
+def _cross_validated(
+    kind: str, groups: Sequence[Group], folds: Sequence[int], names: Sequence[str]
+) -> Matrix:
+    placed = list(zip(groups, folds, strict=True))
+    fold_rankers = [
+        Ranker(fit(kind, [group for group, fold in placed if fold != held], names)) for held in range(_FOLDS)
+    ]
+    return np.array([_utility(group, fold_rankers[fold].score_rows(group.rows)) for group, fold in placed])
+
+
+def _utility(group: Group, scores: Matrix) -> float:
+    """Of the top pick. A tie counts as a draw by lot."""
+    return float(group.utilities[scores == scores.max()].mean())

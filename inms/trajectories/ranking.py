@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inms.errors import InputError
-from inms.ledger.state import State
+from inms.ledger.changes import State
 from inms.ledger.tables import AnyRow
 from inms.protocols import Clock
 from inms.runtime import failures
-from inms.trajectories import selection
 from inms.trajectories.evidence import BranchPoint, Evidence, Outcome, Use
-from inms.trajectories.rankers import KINDS, Ranker
-from inms.trajectories.selection import DENSE
+from inms.trajectories.rankers import DENSE, KINDS, Ranker, choose_ranker
 from inms.trajectories.store import TrajectoryStore
 from inms.types import RankerReport, as_datetime
 
@@ -81,7 +79,7 @@ class StepRanking:
 
     def train(self, domain: str) -> None:
         evidence = self._evidence(domain, True)
-        chosen = selection.choose_ranker(evidence.label_groups())
+        chosen = choose_ranker(evidence.label_groups())
         about = {"trained_at": self._clock(), "memory_ids": sorted(evidence.memory_ids())}
         self._store.save(domain, chosen._asdict() | about)
 

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from inms.errors import StorageError
@@ -11,11 +11,7 @@ from inms.retrieval.injection import without_injection
 from inms.runtime import failures
 from inms.runtime.executor import uncancellable
 from inms.trajectories import keys
-from inms.trajectories.steps import (
-    Step,
-    Trajectory,
-    shortened,
-)
+from inms.trajectories.steps import Step, Trajectory, shortened
 from inms.trajectories.store import Consumer, TrajectoryStore
 from inms.types import Pair, Submission, Verdict
 
@@ -28,13 +24,11 @@ class Submitter(Protocol):
     def judge_later(self, offered: Sequence[Pair], submission: Submission) -> list[Future[Verdict]]: ...
 
 
+@dataclass(eq=False)
 class Recorder:
-    def __init__(
-        self, store: TrajectoryStore, submitter: Submitter, threshold_of: Callable[[str], float]
-    ) -> None:
-        self._store = store
-        self._submitter = submitter
-        self._threshold_of = threshold_of
+    _store: TrajectoryStore
+    _submitter: Submitter
+    _threshold_of: Callable[[str], float]
 
     def record(self, task: Pair, run: Trajectory, submission: Submission, *, wait: bool) -> Future[Verdict]:
         """`task` has the task as its prompt, and all that is known of the writer."""

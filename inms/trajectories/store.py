@@ -23,16 +23,7 @@ from sqlalchemy import (
 )
 
 from inms.ledger.database import Database
-from inms.ledger.tables import (
-    AnyRow,
-    branches,
-    feedback,
-    guidance,
-    outcomes,
-    pairs,
-    step_rankers,
-    uses,
-)
+from inms.ledger.tables import AnyRow, branches, feedback, guidance, outcomes, pairs, step_rankers, uses
 
 # Guidance that no run has claimed within this time was given to a run that was abandoned.
 _OPEN_SECONDS = 86_400

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from sqlalchemy import exists, select
 
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import fingerprint
 from inms.ledger.tables import pairs
+from inms.text.fingerprints import fingerprint
 from inms.types import Pair
 
 Key: TypeAlias = tuple[str, str, str, str]
@@ -53,13 +53,11 @@ class ExistingMemories:
         self._database = database
 
     def is_empty(self) -> bool:
-        with self._database.read() as connection:
-            return not connection.scalar(select(exists().select_from(pairs)))
+        return not self._database.value(select(exists().select_from(pairs)))
 
     def by_id(self, ids: Collection[str]) -> dict[str, StoredMemory]:
         query = select(*_HELD).where(self._database.among(pairs.c.id, list(ids)))
-        with self._database.read() as connection:
-            return {row.id: StoredMemory(*row) for row in connection.execute(query)}
+        return {row.id: StoredMemory(*row) for row in self._database.rows(query)}
 
     def by_key(self, keys: Sequence[Key]) -> dict[Key, StoredMemory]:
         key = (pairs.c.fingerprint, pairs.c.tenant, pairs.c.domain, pairs.c.space)

@@ -3,18 +3,28 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from inms.access.control import AccessControl
+from inms.access.management import Access
+from inms.access.policy import read_policy
 from inms.access.store import AccessStore
+from inms.errors import InputError, StorageError
 from inms.ingest.admission import missing_tenant, rejection_reason
 from inms.ingest.pending import PendingStore
 from inms.ingest.screening import Screening, SecretError
 from inms.ingest.worker import Worker
+from inms.ledger import migrations
 from inms.ledger.changes import Changes
 from inms.ledger.database import Database
+from inms.ledger.opening import connect_ledger, has_ledger, open_ledger, pool_folder
 from inms.ledger.records import RecordReader
 from inms.retrieval.pool_embedder import PoolEmbedder
+from inms.settings import PoolSettings
 from inms.transfer.existing import UNJUDGED_STATUSES, ExistingMemories, Key, Outcome, StoredMemory, key_of
 from inms.transfer.parsing import Export
 from inms.transfer.planning import Plan
@@ -22,9 +32,9 @@ from inms.transfer.restoring import Restoration
 from inms.transfer.submitting import PairToImport, Progress, submit_all
 
 
+@dataclass(eq=False)
 class Importer(ABC):
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    _database: Database
 
     def stored(self, ids: Collection[str]) -> dict[str, StoredMemory]:
         return ExistingMemories(self._database).by_id(ids)
@@ -42,20 +52,12 @@ class Importer(ABC):
         """The outcome of each of the export's memories, by its position."""
 
 
+@dataclass(eq=False)
 class PoolImporter(Importer):
-    def __init__(
-        self,
-        database: Database,
-        changes: Changes,
-        embedder: PoolEmbedder,
-        worker: Worker,
-        wake: Callable[[], None],
-    ) -> None:
-        super().__init__(database)
-        self._changes = changes
-        self._embedder = embedder
-        self._worker = worker
-        self._wake = wake
+    _changes: Changes
+    _embedder: PoolEmbedder
+    _worker: Worker
+    _wake: Callable[[], None]
 
     def import_pairs(
         self, offered: Sequence[PairToImport], trusted: bool, progress: Progress
@@ -113,3 +115,31 @@ class DryRunImporter(Importer):
                 yield str(error)
             else:
                 yield rejection_reason(screened) or key_of(screened)
+
+
+@contextmanager
+def dry_run_importer(chosen: PoolSettings) -> Iterator[Importer]:
+    """Nothing is created or upgraded. If there is no pool yet, a temporary one with the settings' policy stands in."""
+    folder = pool_folder(chosen)
+    if file := next((each for each in (folder, *folder.parents) if each.is_file()), None):
+        raise StorageError(f"{file} is a file, so {folder} cannot hold a pool. Name a folder.")
+    policy = None if chosen.policy is None else read_policy(chosen.policy).as_data()
+    if has_ledger(chosen):
+        with closing(connect_ledger(chosen)) as database:
+            if migrations.is_current(database):
+                if policy not in (None, AccessStore(database).policy()):
+                    raise InputError(
+                        "INMS_POLICY differs from the pool's policy, which an import would replace and a dry "
+                        "run cannot. Put it in force with `inms policy apply`, or unset INMS_POLICY."
+                    )
+                yield DryRunImporter(database)
+                return
+            if migrations.stored_format(database):
+                raise StorageError(
+                    f"The pool at {database.location} has an older format, which a dry run leaves as it is. "
+                    "Upgrade it first, with `inms doctor`."
+                )
+    with TemporaryDirectory() as scratch, closing(open_ledger(PoolSettings(path=Path(scratch)))) as empty:
+        if policy is not None:
+            Access(AccessStore(empty), Changes(empty, time.time), time.time).apply_policy(policy)
+        yield DryRunImporter(empty)

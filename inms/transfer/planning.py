@@ -10,8 +10,8 @@ from inms.ingest.admission import rejection_reason
 from inms.ingest.screening import Screening
 from inms.ingest.secrets import without_secrets
 from inms.ledger.database import Database
-from inms.ledger.fingerprints import retired_fingerprint
 from inms.moderation.audit import audit_events
+from inms.text.fingerprints import retired_fingerprint
 from inms.trajectories.steps import checked_trajectory
 from inms.transfer.existing import UNJUDGED_STATUSES, ExistingMemories, Key, Outcome, StoredMemory, key_of
 from inms.transfer.format import Forgotten, Grant, Instructions, Memory, Space

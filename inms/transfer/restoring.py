@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -14,8 +15,7 @@ from inms.ingest.trajectories import step_keys
 from inms.ingest.verdicts import Decision, StepKey, add_steps
 from inms.ingest.worker import Worker
 from inms.ledger import tables
-from inms.ledger.changes import Change, Changes
-from inms.ledger.state import advance
+from inms.ledger.changes import Change, Changes, advance
 from inms.ledger.tables import feedback, pack, pairs
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.transfer.existing import Outcome
@@ -29,19 +29,19 @@ _EMBEDDED = ("accepted", "review", "superseded")
 _EMPTIED = {"status": "forgotten", "prompt": "", "answer": "", "tenant": NO_TENANT, "judge_strength": 0}
 
 
+@dataclass(eq=False)
 class Restoration:
-    def __init__(
-        self, plan: Plan, changes: Changes, embedder: PoolEmbedder, worker: Worker, wake: Callable[[], None]
-    ) -> None:
-        self._changes = changes
-        self._embedder = embedder
-        self._worker = worker
-        self._wake = wake
-        self._plan = plan
-        self._export = plan.export
-        self._instructions = {entry.version: entry.text for entry in plan.export.all(Instructions)}
+    _plan: Plan
+    _changes: Changes
+    _embedder: PoolEmbedder
+    _worker: Worker
+    _wake: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._export = self._plan.export
+        self._instructions = {entry.version: entry.text for entry in self._plan.export.all(Instructions)}
         self._retractions: dict[str, list[Retraction]] = defaultdict(list)
-        for retraction in plan.export.all(Retraction):
+        for retraction in self._plan.export.all(Retraction):
             for id in retraction.memories:
                 self._retractions[id].append(retraction)
         self._retractions_written: set[str] = set()

@@ -13,4 +13,4 @@ def pool(fast_default_embedder):  # noqa: F811
 @pytest.fixture(autouse=True)
 def _no_indexing_at_close(monkeypatch):
     """Reads do not need the index, and bringing it up to date would take most of each test's time."""
-    monkeypatch.setattr("inms.runtime.lifecycle.Lifecycle.wake", lambda self: None)
+    monkeypatch.setattr("inms.runtime.background.Lifecycle.wake", lambda self: None)

@@ -10,9 +10,9 @@ from langchain_core.runnables import RunnableLambda
 from llama_index.core.llms import CompletionResponse, MockLLM
 
 from inms import ModelError, SettingsError
+from inms.ingest.form_checks import junk_reason
 from inms.ingest.judges import rubric_prompt
 from inms.ingest.judges.rubrics import Rubrics
-from inms.ingest.junk import junk_reason
 from inms.runtime import model_calls
 from inms.testing import FakeClock, ScriptedJudge
 

@@ -215,7 +215,7 @@ def test_stats_show_what_is_waiting(open_pool):
 
 
 def test_stats_show_how_far_the_index_and_learning_lag(open_pool, monkeypatch):
-    monkeypatch.setattr("inms.runtime.lifecycle.Lifecycle.wake", lambda self: None)
+    monkeypatch.setattr("inms.runtime.background.Lifecycle.wake", lambda self: None)
     pool = open_pool()
     pool.agent("alice").remember(PROMPT, ANSWER)
     assert (pool.stats().index_lag, pool.stats().learning_lag) == (1, 1)

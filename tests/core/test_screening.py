@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from inms.errors import ModelError
+from inms.ingest.form_checks import injection_target
 from inms.ingest.personal_data import without_personal_data
-from inms.ingest.prompt_injection import injection_target
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.learning.labellers import estimate
 from inms_apps.datasets import read_examples

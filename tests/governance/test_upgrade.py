@@ -8,13 +8,13 @@ from sqlalchemy import MetaData, Table, insert, update
 
 from inms import maintenance
 from inms.ledger import migrations
-from inms.ledger.fingerprints import fingerprint
 from inms.ledger.postgres import PostgresDatabase
 from inms.ledger.sqlite import SqliteDatabase
 from inms.ledger.tables import pack
 from inms.retrieval.embedders import TextEmbedder
 from inms.retrieval.pool_embedder import PROBE
 from inms.testing import FastEmbedder
+from inms.text.fingerprints import fingerprint
 from tests.governance.common import LOGIN, REFUNDS, answers
 
 

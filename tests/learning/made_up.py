@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from inms.learning.labellers import learn_from_answers
-from inms.learning.neighbourhood import Neighbourhood
-from inms.learning.ranker import Ranker
+from inms.learning.ranker import Neighbourhood, Ranker
 from inms.learning.trust import NEWCOMER, Producer, doubts
 from inms.retrieval.search import Candidate
 

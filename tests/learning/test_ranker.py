@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from inms.learning.labellers import learn_from_answers, learn_from_estimates, learn_from_feedback
-from inms.learning.neighbourhood import FEATURES
-from inms.learning.ranker import Labels, Ranker
+from inms.learning.ranker import FEATURES, Labels, Ranker
 from tests.learning.made_up import SERVING, around, candidate, drawn, trained
 
 

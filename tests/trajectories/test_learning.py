@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from inms import maintenance
-from inms.trajectories import rankers, selection
+from inms.trajectories import rankers
 from inms.trajectories.evidence import Evidence, LabelGroup, Outcome, Use
 from tests.command.running import fast_default_embedder, inms  # noqa: F401
 from tests.storage.conftest import postgres  # noqa: F401
@@ -74,10 +74,10 @@ def test_dense_order_serves_if_no_ranker_beats_it():
         LabelGroup(str(n), [({"similarity": s, "noise": chance.random()}, s) for s in chance.random(5)])
         for n in range(30)
     ]
-    chosen = selection.choose_ranker(label_groups)
+    chosen = rankers.choose_ranker(label_groups)
     assert chosen.serving == "dense"
     assert set(json.loads(json.dumps(chosen.models))) == set(rankers.KINDS)
-    assert selection.choose_ranker(label_groups[:5]).scores == {}
+    assert rankers.choose_ranker(label_groups[:5]).scores == {}
 
 
 def test_stored_trees_score_as_lightgbm_does():

@@ -1,5 +1,7 @@
 """Counts the whole pool's calls to the user's model, against a daily limit."""
 
+from dataclasses import dataclass
+
 from sqlalchemy import select
 
 from inms.ledger.database import Database
@@ -7,11 +9,11 @@ from inms.ledger.tables import judge_calls
 from inms.protocols import Clock
 
 
+@dataclass(eq=False)
 class CallBudget:
-    def __init__(self, database: Database, clock: Clock, calls_per_day: int | None) -> None:
-        self._database = database
-        self._clock = clock
-        self._limit = calls_per_day
+    _database: Database
+    _clock: Clock
+    _limit: int | None
 
     def today(self) -> int:
         return int(self._clock() // 86_400)

@@ -10,14 +10,13 @@ from typing import Any, Protocol
 
 from inms.errors import ModelError, SettingsError
 from inms.ingest.judges import relevance, rubric_prompt
-from inms.ingest.judges.assessment import Assessment
 from inms.ingest.judges.rubrics import Rubrics
 from inms.ingest.retries import may_ask_again
 from inms.protocols import Judge
 from inms.retrieval.embedders import TextEmbedder
-from inms.runtime.awaiting import resolved
+from inms.runtime.executor import resolved
 from inms.runtime.model_calls import ModelCalls, model_name
-from inms.types import Pair
+from inms.types import Assessment, Pair
 
 
 class JudgeStrength(IntEnum):

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inms.ingest.judges.assessment import Assessment
 from inms.retrieval.embedders import TextEmbedder
 from inms.runtime.failures import warn_once
-from inms.types import Pair
+from inms.types import Assessment, Pair
 
 # Any two texts on one topic are alike. What both share with the nearest of these is discounted.
 _BROAD_QUESTIONS = (

@@ -9,9 +9,9 @@ from typing import Any
 import json_repair
 
 from inms.errors import ModelError
-from inms.ingest.judges.assessment import Assessment
 from inms.ingest.judges.rubrics import Criterion, Rubric, criterion_key
 from inms.text.replies import is_quoted, without_thinking
+from inms.types import Assessment
 
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}]')
 _WRITTEN_RANGE = re.compile(r"\s*(\d+(?:\.\d+)?)(?:\s*(?:-|–|to)\s*(\d+(?:\.\d+)?))?\s*")
