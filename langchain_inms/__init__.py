@@ -1,5 +1,13 @@
-"""Shared memory for LangChain. docs/langchain.md says which of these suits which code."""
+"""Shared memory for LangChain.
 
+- `INMSMiddleware` is for `create_agent`. It needs the extra `inms[agents]`.
+- `with_shared_memory` is for a model or an LCEL chain.
+- `INMSMemory` is for classic chains, such as `ConversationChain`.
+- `INMSCallbackHandler` stores pairs from any runnable or graph.
+- `INMSRetriever` and `INMSExampleSelector` supply memories as documents or as few-shot examples.
+"""
+
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from inms.errors import import_extra
@@ -22,7 +30,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
-    if name != "INMSMiddleware":
-        raise AttributeError(f"module 'langchain_inms' has no attribute {name!r}")
-    return import_extra("langchain_inms.middleware", "agents").INMSMiddleware
+# Hidden from type checkers, which would otherwise accept any name as an export.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name != "INMSMiddleware":
+            raise AttributeError(f"module 'langchain_inms' has no attribute {name!r}")
+        return import_extra("langchain_inms.middleware", "agents").INMSMiddleware
+
+
+def __dir__() -> list[str]:
+    # help() reads every listed name, so the middleware is listed only if its extra is installed.
+    return sorted({*globals(), "INMSMiddleware"} if find_spec("langchain") else globals())

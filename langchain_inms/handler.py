@@ -1,95 +1,118 @@
-"""`INMSCallbackHandler`, which stores pairs from any runnable or graph and changes no prompt."""
+"""`INMSCallbackHandler`, which stores pairs from any runnable or graph without changing its prompt."""
 
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, Self, Unpack
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
-from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings, configs_around, starting_frame
-from langchain_inms.reading import Key, Reader
+from inms.plugin import PoolOrPath, Run, RunOptions, inside_judge
+from langchain_inms import internals, propagation, run_tree, tracking
+from langchain_inms.arguments import make_link
+from langchain_inms.extraction import Extractor, Key
 from langchain_inms.turn import Turn
+
+
+class _Installed:
+    """Holds the handler that captures every run in the process."""
+
+    handler: BaseCallbackHandler | None = None
+
+
+_installed = _Installed()
 
 
 class INMSCallbackHandler(BaseCallbackHandler):
     """Stores the question and the final answer of each run that it is given to.
 
-    It stands aside for a run that has an `INMSMemory`, an `INMSMiddleware` or `with_shared_memory`.
+    If the run also has an `INMSMemory`, an `INMSMiddleware` or `with_shared_memory`, that one stores the pair.
 
     Args:
-        pool: A `SharedMemory` or a folder. By default, the process's pool.
-        input_key: The input that is the question, or a function of the input that gives it.
-        output_key: The same for the answer.
-        settings: `agent`, `domain` and the others in docs/settings.md.
+        pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
+        input_key: The key of the question in the input, or a function from the input to the question.
+        output_key: The key of the answer in the output, or a function from the output to the answer.
+        **settings: Run settings such as `agent`, `domain` and `tenant`. See docs/settings.md.
+
+    Raises:
+        SettingsError: If an argument is unknown or has an invalid value.
     """
 
-    # It only marks the runs to follow, which never blocks and needs the caller's stack.
+    # This handler only marks the runs to capture, which never blocks. The tracker does the rest.
     run_inline = True
     raise_error = True
-    _installed: ClassVar["INMSCallbackHandler | None"] = None
 
     def __init__(
-        self, *, pool: PoolOrPath = None, input_key: Key = None, output_key: Key = None, **settings: Any
+        self,
+        *,
+        pool: PoolOrPath = None,
+        input_key: Key = None,
+        output_key: Key = None,
+        **settings: Unpack[RunOptions],
     ) -> None:
-        self._link = Link(pool, **settings)
-        self._reader = Reader(input_key, output_key)
+        self._link = make_link(INMSCallbackHandler, pool, settings)
+        self._extractor = Extractor(input_key, output_key)
         tracking.install()
 
     @property
     def last_run(self) -> Run | None:
+        """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
     def install(self) -> Self:
-        """Follow every run in the process that calls a model, on all threads. Replaces any installed before."""
-        _switch()
-        INMSCallbackHandler._installed = self
+        """Capture every run in the process that calls a model, on all threads.
+
+        This replaces any handler that was installed before.
+
+        Returns:
+            This handler.
+        """
+        _register_hook()
+        _installed.handler = self
         return self
 
     def uninstall(self) -> None:
-        if INMSCallbackHandler._installed is self:
-            INMSCallbackHandler._installed = None
+        """Undo `install`. This does nothing if another handler has been installed since."""
+        if _installed.handler is self:
+            _installed.handler = None
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
+        """Mark a chain's run for capture. LangChain calls this; see `BaseCallbackHandler`."""
         if event.get("run_type") not in ("prompt", "parser"):
-            self._follow(run_id, event)
+            self._capture(run_id, event)
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **event: Any) -> None:
-        self._follow(run_id, event, messages[0])
+        """Mark a chat model's run for capture. LangChain calls this; see `BaseCallbackHandler`."""
+        self._capture(run_id, event, messages[0])
 
     def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any) -> None:
-        if self._follow(run_id, event, prompts[0]) and not (event.get("parent_run_id") or configs_around()):
-            warn_once(
-                "In a batch or an async call, a completion model hides `configurable` from INMSCallbackHandler. "
-                "If your calls name inms_tenant or another setting, put it in `metadata`."
-            )
+        """Mark a completion model's run for capture. LangChain calls this; see `BaseCallbackHandler`."""
+        self._capture(run_id, event, prompts[0])
 
-    def _follow(self, run_id: UUID, event: dict[str, Any], prompt: Any = None) -> bool:
-        """Take the run as a root, unless it is within one that is already followed. `prompt` is a model's."""
-        parent = tree.find(event.get("parent_run_id"))
-        if inside_judge() or (parent and any(self in up.followers for up in parent.lineage(past_tools=True))):
-            return False
-        with tracking.contained():
-            metadata = event.get("metadata") or {}
-            turn = Turn(self._link, self._reader, call_settings({"metadata": metadata}), injects=False)
-            is_installed = self is INMSCallbackHandler._installed
+    def _capture(self, run_id: UUID, event: dict[str, Any], model_prompt: Any = None) -> None:
+        """Attach a turn to the run, unless it is within a run that this handler already captures."""
+        parent = run_tree.find(event.get("parent_run_id"))
+        if inside_judge() or (parent and any(self in up.handlers for up in parent.lineage(past_tools=True))):
+            return
+        with tracking.log_unexpected_errors():
+            node = propagation.open_run(run_id, event)
+            turn = Turn(self._link, self._extractor, node.scope.settings, injects=False)
+            is_installed = self is _installed.handler
             if is_installed:
                 turn.without_model = "ignore"
-            elif "jump_to" in getattr(starting_frame().f_locals.get("self"), "channels", ()):
-                # Only create_agent's graphs have this channel. Another graph may call a model by other means.
+            elif internals.is_agent_graph(node.call.runnable):
+                # An agent's answer is then a middleware's own. Other graphs may call a model outside LangChain.
                 turn.without_model = "skip"
-            node = tree.opened(run_id, event.get("parent_run_id"))
-            if prompt is not None:
-                # Given to a model's constructor, a handler is told of the model alone, not of the chain around it.
+            if model_prompt is not None:
+                # A handler given to a model's constructor gets no events from the chain around the model.
                 *_, node = node.lineage()
-                turn.see_model(prompt, metadata)
-            node.followers.append(self)
+                turn.record_model_call(model_prompt, event.get("metadata"))
+            node.handlers.append(self)
             if not any(outer.injects or is_installed for outer in node.turns()):
-                node.hold(turn)
-        return True
+                node.attach(turn)
 
 
 @cache
-def _switch() -> None:
-    tracking.Switch(lambda: tracking.unless_judging(INMSCallbackHandler._installed), INMSCallbackHandler)
+def _register_hook() -> None:
+    internals.ProcessHook(
+        lambda: tracking.unless_judging(_installed.handler), INMSCallbackHandler, inheritable=True
+    )

@@ -3,25 +3,24 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from langchain_classic.base_memory import BaseMemory
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, get_buffer_string
-from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import ConfigDict, Field, PrivateAttr
 
-from inms import SettingsError
-from inms.plugin import Link, PoolOrPath, Run, inside_judge
-from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings, caller, on_a_loop, starting_frame
+from inms.plugin import Link, PoolOrPath, Run, RunOptions, inside_judge
+from langchain_inms import internals, propagation, run_tree, tracking
+from langchain_inms.arguments import as_settings_error, make_link, split_fields
+from langchain_inms.chain_inspection import slot_in
+from langchain_inms.extraction import Extractor, Key, Question
 from langchain_inms.messages import memory_messages, user_texts
-from langchain_inms.reading import Key, Question, Reader
-from langchain_inms.structure import slot_in
 from langchain_inms.turn import Turn
 
 
 class _History(BaseChatMessageHistory):
-    """LangChain's own in-memory history warns that it is deprecated."""
+    """An in-memory history. LangChain's own raises a deprecation warning."""
 
     def __init__(self) -> None:
         self.messages = []
@@ -33,8 +32,8 @@ class _History(BaseChatMessageHistory):
         self.messages = []
 
 
-class _Loaded(tracking.Slot):
-    """Rides on the loaded value through the chain to `save_context`, so that concurrent calls never mix."""
+class _Loaded(tracking.LoadedValue):
+    """A loaded value that carries its turn through the chain to `save_context`, so concurrent calls stay apart."""
 
     turn: Turn
     plain: str | list[BaseMessage]
@@ -52,17 +51,24 @@ class _LoadedMessages(_Loaded, list[BaseMessage]):
 
 
 class INMSMemory(BaseMemory):
-    """Stands in for `ConversationBufferMemory`: the prompt's slot gets the history, then the pool's memories.
+    """A replacement for `ConversationBufferMemory` that adds the pool's memories after the history.
+
+    A tenant or agent that is named in a call's config gets a separate history, kept in the process.
 
     Args:
-        pool: A `SharedMemory` or a folder. By default, the process's pool.
-        memory_key: The prompt's slot.
-        input_key: The input that is the question, or a function of the inputs that gives it.
-        output_key: The same for the answer.
-        return_messages: Whether the slot takes messages or text. By default, whichever the prompt wants.
-        chat_memory: Where the history is kept. A tenant or agent named in a call's config gets one of its own.
-        keep_history: False when each question stands alone, or when another memory keeps the history.
-        settings: `agent`, `domain` and the others in docs/settings.md.
+        pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
+        memory_key: The prompt variable to fill. The default is "history".
+        input_key: The key of the question in the inputs, or a function from the inputs to the question.
+        output_key: The key of the answer in the outputs, or a function from the outputs to the answer.
+        return_messages: Whether to fill the variable with messages or with text. By default, the prompt decides.
+        chat_memory: Where to keep the history. By default, it is kept in the process.
+        keep_history: Pass False if each question stands alone, or if another memory keeps the history.
+        human_prefix: The user's name in a history that is given as text. The default is "Human".
+        ai_prefix: The model's name in a history that is given as text. The default is "AI".
+        **settings: Run settings such as `agent`, `domain` and `tenant`. See docs/settings.md.
+
+    Raises:
+        SettingsError: If an argument is unknown or has an invalid value.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -80,26 +86,44 @@ class INMSMemory(BaseMemory):
     _histories: dict[tuple[str | None, str], BaseChatMessageHistory] = PrivateAttr(default_factory=dict)
     _loaded_by_hand: Turn | None = None
 
-    def __init__(self, *, pool: PoolOrPath = None, **settings: Any) -> None:
-        try:
-            super().__init__(
-                **{name: settings.pop(name) for name in type(self).model_fields if name in settings}
-            )
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise SettingsError(
-                f"{problem['loc'][0]}= cannot be {problem['input']!r}: {problem['msg']}."
-            ) from None
-        self._link = Link(pool, **settings)
+    def __init__(
+        self,
+        *,
+        pool: PoolOrPath = None,
+        memory_key: str | None = None,
+        input_key: Key = None,
+        output_key: Key = None,
+        return_messages: bool | None = None,
+        chat_memory: BaseChatMessageHistory | None = None,
+        keep_history: bool | None = None,
+        human_prefix: str | None = None,
+        ai_prefix: str | None = None,
+        **settings: Unpack[RunOptions],
+    ) -> None:
+        own = {
+            "memory_key": memory_key,
+            "input_key": input_key,
+            "output_key": output_key,
+            "return_messages": return_messages,
+            "chat_memory": chat_memory,
+            "keep_history": keep_history,
+            "human_prefix": human_prefix,
+            "ai_prefix": ai_prefix,
+        }
+        fields, run_settings = split_fields(type(self), settings)
+        with as_settings_error():
+            super().__init__(**fields, **{name: value for name, value in own.items() if value is not None})
+        self._link = make_link(INMSMemory.__init__, pool, run_settings)
         tracking.install()
 
     @property
     def last_run(self) -> Run | None:
+        """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
     @property
     def buffer(self) -> str | list[BaseMessage]:
-        """The conversation in `chat_memory`, with no memories."""
+        """The conversation in `chat_memory`, without memories: messages if `return_messages`, otherwise text."""
         messages = self.chat_memory.messages
         return (
             messages
@@ -109,50 +133,83 @@ class INMSMemory(BaseMemory):
 
     @property
     def memory_variables(self) -> list[str]:
+        """The prompt variables that this memory fills, which is only `memory_key`."""
         return [self.memory_key]
 
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        chain = caller("prep_inputs")
-        # AgentExecutor.astream calls this on the event loop: the recall waits until the chain starts.
-        return {
-            self.memory_key: self._load(inputs, self._turn(chain), chain, recall=not (chain and on_a_loop()))
-        }
+        """Load the conversation's history, followed by the pool's best memories for the question.
+
+        Args:
+            inputs: The chain's inputs. If empty, only the history is loaded.
+
+        Returns:
+            A dict with the text or the messages under `memory_key`.
+
+        Raises:
+            SettingsError: If the call's config has an invalid `inms_*` setting.
+            InmsError: If the pool fails, in strict mode only.
+        """
+        call = internals.call_loading_memory()
+        # AgentExecutor.astream calls this on the event loop, so the recall is put off until the chain starts.
+        recall = call.runnable is None or not tracking.is_on_event_loop()
+        return {self.memory_key: self._load(inputs, self._turn_for(call), call.runnable, recall=recall)}
 
     async def aload_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        chain = caller("aprep_inputs")
-        return {self.memory_key: await asyncio.to_thread(self._load, inputs, self._turn(chain), chain)}
+        """The async form of `load_memory_variables`, with the same arguments, result and errors."""
+        call = internals.call_loading_memory()
+        return {
+            self.memory_key: await asyncio.to_thread(self._load, inputs, self._turn_for(call), call.runnable)
+        }
 
     def save_context(self, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+        """Add the question and the answer to the history, and offer them to the pool.
+
+        Args:
+            inputs: The chain's inputs, which hold the question.
+            outputs: The chain's outputs, which hold the answer.
+
+        Raises:
+            SettingsError: If the call's config has an invalid `inms_*` setting.
+            InmsError: If the pool fails, in strict mode only.
+        """
         loaded = inputs.get(self.memory_key)
         if isinstance(loaded, _Loaded):
-            # The chain returns its inputs to the user.
+            # The chain returns its inputs to the user, who should get a plain value.
             inputs[self.memory_key] = loaded.plain
         turn = loaded.turn if isinstance(loaded, _Loaded) else self._turn_by_hand(inputs)
-        with tracking.contained(turn):
+        with tracking.log_unexpected_errors(turn):
             if self.keep_history and turn.question:
                 self._history(turn).add_messages(
                     [HumanMessage(turn.question.text), AIMessage(turn.read_answer(outputs) or "")]
                 )
-            # A chain's turn ends with the chain.
+            # If the turn is attached to a chain's run, the tracker ends it with that run.
             if turn.id is None and not inside_judge():
                 turn.end(outputs)
 
     def clear(self) -> None:
-        """Forget the conversation, for every tenant. The pool is untouched."""
+        """Delete the conversation history of every tenant. The pool is not changed."""
         self.chat_memory.clear()
         self._histories.clear()
 
-    def _turn(self, chain: Any) -> Turn:
-        config = call_settings({"metadata": getattr(chain, "metadata", None)}) | call_settings()
-        return Turn(self._link, Reader(self.input_key, self.output_key), config)
+    def _turn(self, settings: dict[str, Any]) -> Turn:
+        return Turn(self._link, Extractor(self.input_key, self.output_key), settings)
+
+    def _turn_for(self, call: internals.Call) -> Turn:
+        config = None if isinstance(call.config, list) else call.config
+        return self._turn(
+            propagation.current_settings(config, {"metadata": getattr(call.runnable, "metadata", None)})
+        )
 
     def _turn_by_hand(self, inputs: dict[str, Any]) -> Turn:
-        turn, loaded = self._turn(None), self._loaded_by_hand
+        """Return the turn for a direct call to `save_context`: the one last loaded, if it matches."""
+        turn, loaded = self._turn(propagation.current_settings()), self._loaded_by_hand
         self._loaded_by_hand = None
         self._read_question(turn, inputs, None, self._history(turn).messages)
         return loaded if loaded and (loaded.question, loaded.config) == (turn.question, turn.config) else turn
 
     def _history(self, turn: Turn) -> BaseChatMessageHistory:
+        if not self._link.knows_tenant(turn.config):
+            return _History()
         own, asked = ((chosen.tenant, chosen.agent) for chosen in (self._link.settings, turn.settings))
         return self.chat_memory if asked == own else self._histories.setdefault(asked, _History())
 
@@ -160,7 +217,7 @@ class INMSMemory(BaseMemory):
         self, turn: Turn, inputs: dict[str, Any], chain: Any, history: list[BaseMessage]
     ) -> None:
         others = getattr(getattr(chain, "memory", None), "memory_variables", ())
-        with tracking.contained(turn):
+        with tracking.log_unexpected_errors(turn):
             own = {key: value for key, value in inputs.items() if key != self.memory_key}
             turn.read_question(own, tuple(others))
         if asked := turn.question:
@@ -174,8 +231,8 @@ class INMSMemory(BaseMemory):
             self._read_question(turn, inputs, chain, history)
         block = ""
         if recall and has_slot and turn.question and not inside_judge():
-            plain_chat = takes_messages and not turn.under_way and not hasattr(chain, "tools")
-            injection = turn.started().recall(plain_chat=plain_chat)
+            plain_chat = takes_messages and not turn.has_history and not hasattr(chain, "tools")
+            injection = turn.ensure_run().recall(plain_chat=plain_chat)
             if takes_messages or injection.form == "turns":
                 history += memory_messages(injection)
             else:
@@ -192,16 +249,16 @@ class INMSMemory(BaseMemory):
             self._loaded_by_hand = turn
         return loaded
 
-    def _on_start(self, turn: Turn, complete: bool, node: tree.Node) -> tracking.Chore | None:
-        starter = starting_frame().f_locals.get("self")
-        chain = getattr(starter, "agent_executor", starter)
+    def _on_start(self, turn: Turn, complete: bool, node: run_tree.Node) -> tracking.BlockingWork | None:
+        """Attach the turn to the chain that is starting. Return the work to load again, if that is needed."""
+        chain = node.call.runnable
         if turn.id is not None or getattr(chain, "memory", None) is None:
             return None
-        if complete:
-            node.hold(turn)
+        if complete and turn.config == node.scope.settings:
+            node.attach(turn)
             return None
-        # It was loaded on the event loop, or on a thread that could not see the chain or its config.
+        # The first load was on the event loop, or on a thread that could not see the chain and its config.
         turn.id = str(node.id)
-        anew = self._turn(chain)
-        node.hold(anew)
-        return lambda: node.inputs.update({self.memory_key: self._load(node.inputs, anew, chain)})
+        reloaded = self._turn(node.scope.settings)
+        node.attach(reloaded)
+        return lambda: node.inputs.update({self.memory_key: self._load(node.inputs, reloaded, chain)})

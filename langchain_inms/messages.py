@@ -7,10 +7,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, conver
 from langchain_core.prompt_values import PromptValue
 
 from inms.plugin import Injection
+from langchain_inms.internals import is_summary
 
 
 def as_messages(value: object) -> list[BaseMessage]:
-    """The messages that a value holds, in any of LangChain's spellings. Empty if it holds something else."""
+    """Convert any of LangChain's message formats to messages. Return an empty list for any other value."""
     if isinstance(value, PromptValue):
         return value.to_messages()
     if isinstance(value, BaseMessage):
@@ -24,20 +25,24 @@ def as_messages(value: object) -> list[BaseMessage]:
 
 
 def from_user(message: BaseMessage) -> bool:
+    """Return whether the user wrote this message."""
     is_user = isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
-    return is_user and message.additional_kwargs.get("lc_source") != "summarization"
+    return is_user and not is_summary(message)
 
 
 def user_texts(messages: Sequence[BaseMessage]) -> list[str]:
+    """Return the text of each of the user's messages."""
     return [str(message.text) for message in messages if from_user(message)]
 
 
 def system_text(messages: Sequence[BaseMessage]) -> str:
+    """Return the text of the system messages, joined."""
     given = (sent for sent in messages if getattr(sent, "role", sent.type) in ("system", "developer"))
     return "\n".join(message.text for message in given)
 
 
 def has_media(messages: Sequence[BaseMessage]) -> bool:
+    """Return whether the user sent anything other than text."""
     return any(
         isinstance(block, dict) and (block.get("type") != "text" or "text" not in block)
         for message in messages
@@ -47,8 +52,9 @@ def has_media(messages: Sequence[BaseMessage]) -> bool:
 
 
 def memory_messages(injection: Injection) -> list[BaseMessage]:
+    """Return memories as messages: one block of data, or example turns."""
     if injection.form == "block":
-        # Not a system message: several providers refuse one that is not the first.
+        # Several providers reject a system message that is not first, so this is a user message.
         return [HumanMessage(injection.block)] if injection else []
     return [
         message for prompt, answer in injection.turns for message in (HumanMessage(prompt), AIMessage(answer))
@@ -56,26 +62,26 @@ def memory_messages(injection: Injection) -> list[BaseMessage]:
 
 
 def with_memories(messages: Sequence[BaseMessage], injection: Injection) -> list[BaseMessage]:
-    """The messages with memories just before the question, so that all before it stays fit for a prompt cache."""
+    """Insert memories just before the question, so that the earlier messages still hit a prompt cache."""
     place = next((at for at in reversed(range(len(messages))) if from_user(messages[at])), None)
     if place is None:
         return [*messages, *memory_messages(injection)]
     if injection.form == "turns" or not injection:
         return [*messages[:place], *memory_messages(injection), *messages[place:]]
-    return [*messages[:place], _joined(messages[place], injection.block), *messages[place + 1 :]]
+    return [*messages[:place], _prepend(messages[place], injection.block), *messages[place + 1 :]]
 
 
 def with_guidance(messages: Sequence[BaseMessage], block: str) -> list[Any]:
-    """Guidance changes from step to step, so it goes in the last message and leaves the rest for a prompt cache."""
+    """Add guidance to the last message. It changes at each step, and anywhere else would defeat a prompt cache."""
     if not block:
         return list(messages)
     if messages and (from_user(messages[-1]) or messages[-1].type == "tool"):
-        return [*messages[:-1], _joined(messages[-1], block)]
+        return [*messages[:-1], _prepend(messages[-1], block)]
     return [*messages, HumanMessage(block)]
 
 
-def _joined(message: BaseMessage, block: str) -> BaseMessage:
-    """One message, since some chat formats refuse a user's turn after another or after a tool's."""
+def _prepend(message: BaseMessage, block: str) -> BaseMessage:
+    """Prepend the block to a message. Some chat formats reject a user message after a user or tool message."""
     content, block = message.content, block + "\n\n"
     joined = block + content if isinstance(content, str) else [{"type": "text", "text": block}, *content]
     return message.model_copy(update={"content": joined})

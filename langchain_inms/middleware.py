@@ -4,46 +4,62 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.runnables.config import var_child_runnable_config
 
-from inms.plugin import Link, PoolOrPath, Run, inside_judge, ran_out_of_tokens, reasons
-from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings
+from inms.plugin import PoolOrPath, Run, RunOptions, inside_judge, ran_out_of_tokens, reasons
+from langchain_inms import graphs, propagation, run_tree, tracking
+from langchain_inms.arguments import make_link
+from langchain_inms.extraction import Extractor
 from langchain_inms.messages import from_user, with_guidance, with_memories
-from langchain_inms.reading import Reader
-from langchain_inms.steps import Steps
+from langchain_inms.steps import StepRecorder
 from langchain_inms.turn import Turn
 
-_MOST_UNTRACKED = 1_000
+_MAX_UNTRACKED = 1_000
 
 
 class INMSMiddleware(AgentMiddleware[Any, Any]):
     """Shows the agent's model the pool's best memories, and stores the question and the final answer.
 
-    With `trajectories=True` it also records the tool calls, and shows other agents' steps before each one.
-    All this is added to each request, never to the agent's state or its checkpoints.
+    With `trajectories=True` it also records the tool calls, and shows other agents' steps before each model call.
+    Memories and steps are added to the model request only, never to the agent's state or its checkpoints.
 
     Args:
-        pool: A `SharedMemory` or a folder. By default, the process's pool.
-        settings: `agent`, `domain` and the others in docs/settings.md.
+        pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
+        **settings: Run settings such as `agent`, `domain` and `tenant`. See docs/settings.md.
+
+    Raises:
+        SettingsError: If an argument is unknown or has an invalid value.
     """
 
-    def __init__(self, *, pool: PoolOrPath = None, **settings: Any) -> None:
+    def __init__(self, *, pool: PoolOrPath = None, **settings: Unpack[RunOptions]) -> None:
         super().__init__()
-        self._link = Link(pool, **settings)
+        self._link = make_link(INMSMiddleware, pool, settings)
         self._untracked: dict[str | None, Turn] = {}
         tracking.install()
 
     @property
     def last_run(self) -> Run | None:
+        """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
+        """Add memories and guidance to a model request, and pass it on. The agent calls this.
+
+        Args:
+            request: The request that is about to go to the model.
+            handler: The next middleware, or the model.
+
+        Returns:
+            The handler's response, unchanged.
+
+        Raises:
+            SettingsError: If the call's config or context has an invalid `inms_*` setting.
+            InmsError: If the pool fails, in strict mode only.
+        """
         return handler(self._with_memories(request, self._turn(request.state)))
 
     async def awrap_model_call(
@@ -51,11 +67,22 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
+        """The async form of `wrap_model_call`, with the same arguments, result and errors."""
         return await handler(await asyncio.to_thread(self._with_memories, request, self._turn(request.state)))
 
     def after_agent(self, state: Any, runtime: Any) -> None:
-        # A run that resumes after its last model call is first seen here. As a rule the turn ends later, with
-        # the graph, since other middleware may yet change the answer.
+        """Make sure that the run's pair is stored. The agent calls this when it has finished.
+
+        Args:
+            state: The agent's final state.
+            runtime: The agent's runtime, which is not used.
+
+        Raises:
+            SettingsError: If the call's config or context has an invalid `inms_*` setting.
+            InmsError: If the pool fails, in strict mode only.
+        """
+        # A run that resumes after its last model call is first seen here. A tracked turn ends later, with the
+        # graph, because other middleware may still change the answer.
         turn = self._turn(state)
         if turn and turn.id is None:
             self._untracked.pop(_question_id(state), None)
@@ -63,45 +90,50 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
             tracking.end_turn(turn, state, reasons.CUT_OFF if is_cut_off else None)
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        """The async form of `after_agent`, with the same arguments and errors."""
         await asyncio.to_thread(self.after_agent, state, runtime)
 
     def _turn(self, state: Mapping[str, Any]) -> Turn | None:
         if inside_judge():
             return None
-        step = tree.current()
-        graph = next((node for node in step.lineage() if node.graph), None) if step else None
+        step = run_tree.current()
+        graph = (
+            next((node for node in step.lineage() if graphs.is_graph(node.call.runnable)), None)
+            if step
+            else None
+        )
         if graph and graph.turn and graph.turn.injects:
             return graph.turn
         if _question_id(state) is None:
             return None
-        config = call_settings(var_child_runnable_config.get())
+        config = propagation.current_settings()
         # Two tenants may give their messages the same id.
         if not graph and (turn := self._untracked.get(_question_id(state))) and turn.config == config:
             return turn
-        turn = Turn(self._link, Reader(), config)
-        with tracking.contained(turn):
+        turn = Turn(self._link, Extractor(), config)
+        with tracking.log_unexpected_errors(turn):
             turn.read_question({"messages": state["messages"]})
         if graph:
-            graph.hold(turn)
+            graph.attach(turn)
             turn.without_model = "skip"
         else:
-            # The agent runs within a run that began before the process had any plugin object to follow it.
-            if len(self._untracked) >= _MOST_UNTRACKED:
+            # The graph is not tracked if it is within a run that began before any plugin object existed.
+            if len(self._untracked) >= _MAX_UNTRACKED:
                 self._untracked.clear()
             self._untracked[_question_id(state)] = turn
         if turn.settings.trajectories:
-            turn.steps = Steps(turn.started())
+            turn.steps = StepRecorder(turn.ensure_run())
         return turn
 
     def _with_memories(self, request: ModelRequest[Any], turn: Turn | None) -> ModelRequest[Any]:
         if turn is None or turn.question is None:
             return request
-        plain_chat = not (request.tools or request.response_format or turn.under_way)
-        injection = turn.started().recall(plain_chat=plain_chat)
+        plain_chat = not (request.tools or request.response_format or turn.has_history)
+        injection = turn.ensure_run().recall(plain_chat=plain_chat)
         messages: list[Any] = with_memories(request.messages, injection)
         guidance = ""
         if turn.steps:
-            with tracking.contained(turn):
+            with tracking.log_unexpected_errors(turn):
                 guidance = turn.steps.guidance(request.state["messages"], request.tools)
         return (
             request.override(messages=with_guidance(messages, guidance)) if injection or guidance else request

@@ -1,6 +1,6 @@
-"""`INMSRetriever`, which gives memories as documents."""
+"""`INMSRetriever`, which returns memories as documents."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
 from langchain_core.documents import Document
@@ -8,29 +8,51 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import PrivateAttr
 
 from inms import Hit, InputError
-from inms.plugin import Link, PoolOrPath, Run, as_document, inside_judge
-from langchain_inms import tree
-from langchain_inms.callers import call_settings
+from inms.plugin import Link, PoolOrPath, Run, RunOptions, as_document, inside_judge
+from langchain_inms import propagation, run_tree, tracking
+from langchain_inms.arguments import as_settings_error, make_link, split_fields
 
 _Manager = CallbackManagerForRetrieverRun | AsyncCallbackManagerForRetrieverRun
 
 
 class INMSRetriever(BaseRetriever):
-    """The pool's best memories, best first. It only reads.
+    """Returns the pool's best memories as documents, best first. It never writes to the pool.
+
+    `invoke(query, k=...)` overrides `k` for one call. A query that is not a string raises `InputError`.
 
     Args:
-        pool: A `SharedMemory` or a folder. By default, the process's pool.
-        settings: `k`, `domain` and the others in docs/settings.md. `invoke(query, k=...)` overrides `k`.
+        pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
+        name: The name of the retriever's runs in traces.
+        tags: Tags that are passed to callbacks with each run.
+        metadata: Metadata that is passed to callbacks with each run.
+        **settings: Run settings such as `k`, `domain` and `tenant`. See docs/settings.md.
+
+    Raises:
+        SettingsError: If an argument is unknown or has an invalid value.
     """
 
     _link: Link = PrivateAttr()
 
-    def __init__(self, *, pool: PoolOrPath = None, **settings: Any) -> None:
-        super().__init__(**{name: settings.pop(name) for name in type(self).model_fields if name in settings})
-        self._link = Link(pool, **settings)
+    def __init__(
+        self,
+        *,
+        pool: PoolOrPath = None,
+        name: str | None = None,
+        tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
+        **settings: Unpack[RunOptions],
+    ) -> None:
+        own = {"name": name, "tags": tags, "metadata": metadata}
+        fields, run_settings = split_fields(type(self), settings)
+        fields |= {key: value for key, value in own.items() if value is not None}
+        with as_settings_error():
+            super().__init__(**fields)
+        self._link = make_link(INMSRetriever.__init__, pool, run_settings)
+        tracking.install()
 
     @property
     def last_run(self) -> Run | None:
+        """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
     def _get_relevant_documents(
@@ -43,6 +65,8 @@ class INMSRetriever(BaseRetriever):
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, k: int | None = None, **_: Any
     ) -> list[Document]:
+        if inside_judge():
+            return []
         return _documents(await self._start(query, run_manager, k).asearch())
 
     def _start(self, query: str, manager: _Manager, k: int | None) -> Run:
@@ -51,11 +75,12 @@ class INMSRetriever(BaseRetriever):
                 f"INMSRetriever was given a {type(query).__name__}. Pass the question as text, "
                 'as in itemgetter("question") | retriever.'
             )
-        config = call_settings({"metadata": manager.metadata}) | call_settings()
+        own = run_tree.find(manager.run_id)
+        config = own.scope.settings if own else propagation.current_settings({"metadata": manager.metadata})
         run = self._link.start(query, run_id=str(manager.run_id), config=config)
         if k is not None:
             run.settings = run.settings.model_copy(update={"k": Link(k=k).settings.k})
-        if node := tree.find(manager.parent_run_id):
+        if node := run_tree.find(manager.parent_run_id):
             for turn in node.turns(past_tools=True):
                 turn.inner_runs.append(run)
         return run

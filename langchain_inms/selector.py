@@ -1,18 +1,18 @@
-"""`INMSExampleSelector`, which gives memories as few-shot examples."""
+"""`INMSExampleSelector`, which returns memories as few-shot examples."""
 
 import asyncio
-from typing import Any
+from typing import Any, Unpack
 
 from langchain_core.example_selectors import BaseExampleSelector
 
 from inms import InputError
-from inms.plugin import Link, PoolOrPath, Run, inside_judge
-from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings, caller
-from langchain_inms.reading import Key, Reader
+from inms.plugin import PoolOrPath, Run, RunOptions, inside_judge
+from langchain_inms import internals, propagation, run_tree, tracking
+from langchain_inms.arguments import make_link
+from langchain_inms.extraction import Extractor, Key
 from langchain_inms.turn import Turn
 
-# A string template pastes the examples in and then formats the whole again, so their braces must be escaped.
+# A string template inserts the examples and then formats the result again, so their braces must be escaped.
 _ESCAPES = {
     "f-string": str.maketrans({"{": "{{", "}": "}}"}),
     "jinja2": str.maketrans({"{": "{{ '{' }}"}),
@@ -21,32 +21,66 @@ _ESCAPES = {
 
 
 class INMSExampleSelector(BaseExampleSelector):
-    """The pool's best memories, best last, under the keys `question` and `answer`, and `input` and `output`.
+    """Selects the pool's best memories as few-shot examples.
 
     Args:
-        pool: A `SharedMemory` or a folder. By default, the process's pool.
-        input_key: The template's variable that is the question, or a function of the variables that gives it.
-        settings: `k`, `domain` and the others in docs/settings.md.
+        pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
+        input_key: The template variable that holds the question, or a function from the variables to the question.
+        **settings: Run settings such as `k`, `domain` and `tenant`. See docs/settings.md.
+
+    Raises:
+        SettingsError: If an argument is unknown or has an invalid value.
     """
 
-    def __init__(self, *, pool: PoolOrPath = None, input_key: Key = None, **settings: Any) -> None:
-        self._link = Link(pool, **settings)
-        self._reader = Reader(input_key)
+    def __init__(
+        self, *, pool: PoolOrPath = None, input_key: Key = None, **settings: Unpack[RunOptions]
+    ) -> None:
+        self._link = make_link(INMSExampleSelector, pool, settings)
+        self._extractor = Extractor(input_key)
+        tracking.install()
 
     @property
     def last_run(self) -> Run | None:
+        """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
     def select_examples(self, input_variables: dict[str, Any]) -> list[dict[str, str]]:
-        return self._select(input_variables, call_settings(), caller("_get_examples"))
+        """Select the memories that best match the question, within the token budget.
+
+        Args:
+            input_variables: The template's variables, which hold the question.
+
+        Returns:
+            The examples, best last. Each has the keys `question` and `answer`, and the same texts under `input`
+            and `output`.
+
+        Raises:
+            SettingsError: If the call's config has an invalid `inms_*` setting.
+            InmsError: If the pool fails, in strict mode only.
+        """
+        return self._select(
+            input_variables, propagation.current_settings(), internals.template_selecting_examples()
+        )
 
     async def aselect_examples(self, input_variables: dict[str, Any]) -> list[dict[str, str]]:
+        """The async form of `select_examples`, with the same arguments, result and errors."""
         return await asyncio.to_thread(
-            self._select, input_variables, call_settings(), caller("_aget_examples")
+            self._select,
+            input_variables,
+            propagation.current_settings(),
+            internals.template_selecting_examples(),
         )
 
     def add_example(self, example: dict[str, str]) -> None:
-        """Offer a pair to the pool. It is judged in the background, like any other."""
+        """Offer a pair to the pool. It is judged in the background, like any other pair.
+
+        Args:
+            example: The texts, under the keys `question` and `answer`, or `input` and `output`.
+
+        Raises:
+            InputError: If the example lacks either text.
+            InmsError: If the pool fails, in strict mode only.
+        """
         question, answer = (
             example.get("question", example.get("input")),
             example.get("answer", example.get("output")),
@@ -56,20 +90,20 @@ class INMSExampleSelector(BaseExampleSelector):
                 f"An example with the keys {sorted(example)} is not a pair. "
                 "Pass texts under 'question' and 'answer', or 'input' and 'output'."
             )
-        self._link.start(question, config=call_settings()).finish(answer)
+        self._link.start(question, config=propagation.current_settings()).finish(answer)
 
     def _select(
         self, variables: dict[str, Any], config: dict[str, Any], template: Any
     ) -> list[dict[str, str]]:
-        turn = Turn(self._link, self._reader, config)
-        with tracking.contained(turn):
+        turn = Turn(self._link, self._extractor, config)
+        with tracking.log_unexpected_errors(turn):
             turn.read_question(variables)
         if turn.question is None or inside_judge():
             return []
-        injection = turn.started().recall(plain_chat=True)
-        if node := tree.current():
+        injection = turn.ensure_run().recall(plain_chat=True)
+        if node := run_tree.current():
             for outer in node.turns():
-                outer.inner_runs.append(turn.started())
+                outer.inner_runs.append(turn.ensure_run())
         escapes = (
             _ESCAPES.get(getattr(template, "template_format", ""), {}) if hasattr(template, "suffix") else {}
         )

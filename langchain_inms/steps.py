@@ -1,4 +1,4 @@
-"""An agent's tool calls and their results, from its messages."""
+"""Reads an agent's tool calls and their results from its messages."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -10,8 +10,8 @@ from inms.plugin import GuidedRun, Run, ToolCall, reasons
 from langchain_inms.messages import as_messages, from_user
 
 
-class Steps:
-    """It keeps the turns that it has read, since other middleware may later trim or summarise the messages."""
+class StepRecorder:
+    """Records one run's steps. It keeps a copy, because other middleware may trim or summarise the messages."""
 
     def __init__(self, run: Run) -> None:
         self._guided = GuidedRun(run)
@@ -19,21 +19,21 @@ class Steps:
         self._offered: set[str] = set()
 
     def guidance(self, messages: Sequence[BaseMessage], tools: Sequence[Any]) -> str:
-        """For the model call that is about to be offered these tools."""
+        """Return the guidance for the next model call, which is offered these tools."""
         names = _names(tools)
         self._offered.update(names)
-        # A call to no tool is the model's mistake, and no other agent could follow it.
+        # A call to a tool that does not exist is the model's mistake, and is not recorded.
         turns = self._read(messages, lambda call: call.name in self._offered or not call.failed)
         return self._guided.guide(turns, tools=names)
 
     def end(self, state: object, answer: str, reason: str | None, model: str | None) -> None:
-        """`reason` is why the run left no pair, if it left none."""
+        """Store the trajectory. `reason` says why the run stored no pair, or is None if it stored one."""
         messages = as_messages(state.get("messages")) if isinstance(state, Mapping) else []
-        # A structured answer comes as a last call to a tool that the agent does not have.
+        # Structured output arrives as a call to a tool that was never offered, and is not a step.
         turns = self._read(messages, lambda call: call.name in self._offered or not self._offered)
         last = messages[-1] if messages else None
         if reason == reasons.NO_ANSWER and isinstance(last, ToolMessage) and last.status != "error":
-            # A tool that returns directly makes no pair, but it does end the task.
+            # A tool that returns directly produces no pair, but it does complete the task.
             answer, reason = str(last.text), None
         self._guided.end(turns, answer, reason, model=model)
 
@@ -48,7 +48,7 @@ class Steps:
 
 
 def _names(tools: Sequence[Any]) -> list[str]:
-    """A provider's own tool is a dict, which may have only a type."""
+    """Return the tools' names. A provider's built-in tool is a dict, and may have only a type."""
     return [
         str(tool.get("function", tool).get("name") or tool.get("type"))
         if isinstance(tool, dict)
@@ -58,7 +58,7 @@ def _names(tools: Sequence[Any]) -> list[str]:
 
 
 def _answered(request: AIMessage, later: Sequence[BaseMessage]) -> Iterator[ToolCall]:
-    # Some providers use an id again in a later turn.
+    # Some providers reuse call ids in later turns, so look only at this turn's replies.
     replies = takewhile(lambda message: not isinstance(message, AIMessage), later)
     results = {reply.tool_call_id: reply for reply in replies if isinstance(reply, ToolMessage)}
     for call in request.tool_calls:

@@ -1,63 +1,65 @@
-"""Follows LangChain's runs, to tell each turn how it ended.
+"""Follows LangChain's runs, to give each its settings and to tell each turn how it ended.
 
-A memory or a middleware is not told that its run failed, was cut off or is waiting on an interrupt, nor what
-the user finally got. Callbacks are, so the first plugin object that is made adds two to the whole process.
-They store nothing of a run that no plugin is attached to.
+A memory or a middleware is not told that its run failed, was cut off or was interrupted, nor what the user
+finally received. Callbacks are, so the first plugin object that is created registers them for the whole process.
 """
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any, TypeAlias
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import Generation, LLMResult
-from langchain_core.tracers.context import register_configure_hook
 
 from inms import InmsError
 from inms.plugin import inside_judge, ran_out_of_tokens, reasons, report
-from langchain_inms import tree
-from langchain_inms.callers import call_settings, handlers_being_called, on_a_loop, starting_frame
-from langchain_inms.turn import Turn, reason_for
+from langchain_inms import graphs, internals, propagation, run_tree
+from langchain_inms.internals import Call, ProcessHook
+from langchain_inms.run_tree import Kind, Node
+from langchain_inms.scope import entries_in
+from langchain_inms.turn import Turn
 
-Chore = Callable[[], object]
+BlockingWork: TypeAlias = Callable[[], object]
 
-_chores: dict[UUID, Chore] = {}
-
-
-class Slot:
-    """A value that a memory puts among a chain's inputs. It is told when that chain starts."""
-
-    on_start: Callable[[tree.Node], Chore | None]
+_deferred: dict[UUID, BlockingWork] = {}
+_install_lock = threading.Lock()
 
 
-class Switch:
-    """Offers LangChain a handler for every run. Unlike a context variable, it holds for all threads."""
+class LoadedValue:
+    """A value that a memory adds to a chain's inputs. The tracker calls `on_start` when that chain starts."""
 
-    def __init__(
-        self, get: Callable[[], BaseCallbackHandler | None], kind: type[BaseCallbackHandler]
-    ) -> None:
-        self.get = get
-        register_configure_hook(cast("ContextVar[Any]", self), inheritable=True, handle_class=kind)
+    on_start: Callable[[Node], BlockingWork | None]
+
+
+def install() -> None:
+    """Start tracking every run in the process, unless that has been done already."""
+    propagation.mark_main_thread()
+    with _install_lock:
+        _register_hooks()
 
 
 @cache
-def install() -> None:
-    for handler in (_Tracker(), _Chores()):
-        Switch(partial(unless_judging, handler), type(handler))
+def _register_hooks() -> None:
+    for handler in (_Tracker(), _DeferredWorkRunner()):
+        ProcessHook(partial(unless_judging, handler), type(handler), inheritable=True)
+    ProcessHook(_on_configure, _CallCarrier, inheritable=False)
+    with log_unexpected_errors():
+        propagation.note_untracked_calls()
 
 
 def unless_judging(handler: BaseCallbackHandler | None) -> BaseCallbackHandler | None:
+    """Return the handler, or None within the pool's judge, whose model calls must not be captured."""
     return None if inside_judge() else handler
 
 
 @contextmanager
-def contained(turn: Turn | None = None) -> Iterator[None]:
-    """Our own errors are raised on purpose: for a bad config, or in strict mode. Others stop here."""
+def log_unexpected_errors(turn: Turn | None = None) -> Iterator[None]:
+    """Keep errors from the user's chain, except in strict mode. An `InmsError` is deliberate, and passes."""
     try:
         yield
     except InmsError:
@@ -68,116 +70,222 @@ def contained(turn: Turn | None = None) -> Iterator[None]:
             raise
 
 
+def end_turn(turn: Turn, outputs: Any, failure: str | None) -> None:
+    """Store a turn's pair, or the reason why it has none. This blocks."""
+    # Even in strict mode, our error must not hide the one that the user's run failed with.
+    with suppress(InmsError if failure else ()), log_unexpected_errors(turn):  # type: ignore[arg-type]
+        turn.end(outputs, failure)
+
+
+def is_on_event_loop() -> bool:
+    """Return whether an event loop is running on this thread."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class _Tracker(BaseCallbackHandler):
-    """Runs on the caller's thread or event loop, so it never blocks. It leaves what may block as a chore."""
+    """Keeps the run tree up to date. It runs inline, on the caller's thread or event loop."""
 
     run_inline = True
+    raise_error = True
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
-        node = self._start(run_id, event.get("run_type") or "chain", inputs, event)
-        if (frame := starting_frame()).f_globals["__name__"] == "langgraph.pregel.main":
-            node.graph = frame
-        if node.kind == "prompt":
-            for turn in node.turns():
-                turn.see_prompt(inputs)
-        for value in list(inputs.values()) if isinstance(inputs, dict) else ():
-            if isinstance(value, Slot) and (chore := value.on_start(node)):
-                self._leave(run_id, chore)
+        with _handling_event(run_id) as blocking_work:
+            run_type = event.get("run_type")
+            node = _start(run_id, run_type if run_type in ("prompt", "parser") else "chain", inputs, event)
+            if node.kind == "prompt":
+                for turn in node.turns():
+                    turn.record_prompt(inputs)
+            for value in list(inputs.values()) if isinstance(inputs, dict) else ():
+                if isinstance(value, LoadedValue) and (work := value.on_start(node)):
+                    blocking_work.append(work)
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **event: Any
     ) -> None:
-        self._start_model(run_id, messages[0], event)
+        with log_unexpected_errors():
+            _start_model(run_id, messages[0], event)
 
     def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any) -> None:
-        self._start_model(run_id, prompts[0], event)
+        with log_unexpected_errors():
+            _start_model(run_id, prompts[0], event)
 
     def on_tool_start(self, serialized: Any, *_: Any, run_id: UUID, **event: Any) -> None:
-        self._start(run_id, "tool", None, event)
+        with log_unexpected_errors():
+            _start(run_id, "tool", None, event)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
-        if (node := tree.find(run_id)) is None:
+        if (node := run_tree.find(run_id)) is None:
             return
-        reply = next((reply for replies in response.generations for reply in replies), Generation(text=""))
-        message = getattr(reply, "message", None)
-        details = (reply.generation_info or {}) | getattr(message, "response_metadata", {})
-        name = details.get("model_name") or details.get("model")
-        for turn in node.turns():
-            turn.model_flaw = None
-            turn.model_name = name if isinstance(name, str) else turn.model_name
-            if ran_out_of_tokens(details):
-                turn.flaw = reasons.CUT_OFF
-        self._end(node, message or reply.text, None, event)
+        with _handling_event(run_id) as blocking_work:
+            reply = next(
+                (reply for replies in response.generations for reply in replies), Generation(text="")
+            )
+            message = getattr(reply, "message", None)
+            details = (reply.generation_info or {}) | getattr(message, "response_metadata", {})
+            name = details.get("model_name") or details.get("model")
+            for turn in node.turns():
+                turn.model_failure = None
+                turn.model_name = name if isinstance(name, str) else turn.model_name
+                if ran_out_of_tokens(details):
+                    turn.skip_reason = reasons.CUT_OFF
+            blocking_work += _end(node, message or reply.text, None, event)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
-        if (node := tree.find(run_id)) is None:
+        if (node := run_tree.find(run_id)) is None:
             return
-        if node.kind == "parser":
+        with _handling_event(run_id) as blocking_work:
             for turn in node.turns():
-                turn.parsed = outputs
-        if node.is_paused:
-            for turn in node.turns():
-                turn.flaw = reasons.INTERRUPTED
-        # Breaking out of a stream ends its root as a success, while the runs beneath it are open.
-        self._end(node, outputs, reasons.CANCELLED if node.children else None, event)
+                if node.kind == "parser":
+                    turn.parsed = outputs
+                elif _is_paused_graph(node.call):
+                    turn.skip_reason = reasons.INTERRUPTED
+            # Breaking out of a stream ends its root as a success, while its children are still open.
+            blocking_work += _end(node, outputs, reasons.CANCELLED if node.children else None, event)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
-        if (node := tree.find(run_id)) is None:
+        if (node := run_tree.find(run_id)) is None:
             return
-        reason = reason_for(error)
-        for turn in node.turns():
-            if reason == reasons.INTERRUPTED:
-                turn.flaw = reason
-            elif node.kind == "model":
-                # Unless a retry succeeds, whatever answer follows is made up by an error handler.
-                turn.model_flaw = reason
-        self._end(node, None, reason, event)
+        with _handling_event(run_id) as blocking_work:
+            reason = _reason_for(error)
+            for turn in node.turns():
+                if reason == reasons.INTERRUPTED:
+                    turn.skip_reason = reason
+                elif node.kind == "model":
+                    # Unless a retry succeeds, any answer that follows was made up by an error handler.
+                    turn.model_failure = reason
+            blocking_work += _end(node, None, reason, event)
 
     on_retriever_start = on_tool_start
     on_tool_end = on_retriever_end = on_chain_end  # type: ignore[assignment]
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
-    def _start(self, run_id: UUID, kind: str, inputs: Any, event: dict[str, Any]) -> tree.Node:
-        node = tree.opened(run_id, event.get("parent_run_id"))
-        node.kind, node.inputs = kind, inputs
-        for turn in node.turns():
-            if not turn.injects:
-                # A graph's runtime context, and an async batch's configs, are first seen from within its steps.
-                turn.config = call_settings() | turn.config
-        return node
 
-    def _start_model(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
-        node = self._start(run_id, "model", prompt, event)
-        for turn in node.turns():
-            turn.see_model(prompt, event.get("metadata"))
-        if node.turn and on_a_loop() and (task := asyncio.current_task()):
-            _end_if_cancelled(node, node.turn, task)
+@contextmanager
+def _handling_event(run_id: UUID) -> Iterator[list[BlockingWork]]:
+    """Collect an event's blocking work, then do it: at once in a sync run, and off the loop in an async one."""
+    collected: list[BlockingWork] = []
 
-    def _end(self, node: tree.Node, outputs: Any, failure: str | None, event: dict[str, Any]) -> None:
-        if turn := node.turn:
-            turn.resumed = node.resumes
-            if not turn.injects:
-                # A streamed run starts with a placeholder, and tells its real input at the end.
-                turn.inputs = event.get("inputs", node.inputs)
-            self._leave(node.id, partial(end_turn, turn, outputs, failure))
-        node.close()
+    def do_all() -> None:
+        for work in collected:
+            work()
 
-    def _leave(self, run_id: UUID, chore: Chore) -> None:
-        _chores[run_id] = chore
-        # Merging two callback managers shuffles their handlers, and the chores must come after us.
-        handlers = handlers_being_called()
-        if self in handlers and not any(isinstance(h, _Chores) for h in handlers[handlers.index(self) :]):
-            handlers.append(_Chores())
+    with log_unexpected_errors():
+        yield collected
+    if collected and internals.is_async_event():
+        _deferred[run_id] = do_all
+    else:
+        do_all()
 
 
-def end_turn(turn: Turn, outputs: Any, failure: str | None) -> None:
-    # Even in strict mode, our error must not hide the one that the user's run failed with.
-    with suppress(InmsError if failure else ()), contained(turn):  # type: ignore[arg-type]
-        turn.end(outputs, failure)
+class _DeferredWorkRunner(BaseCallbackHandler):
+    """Does an async event's blocking work. LangChain awaits it on a thread, after all inline handlers."""
+
+    raise_error = True
+
+    @property
+    def ignore_chain(self) -> bool:
+        return not _deferred
+
+    ignore_llm = ignore_chain
+    ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def on_chain_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        if work := _deferred.pop(run_id, None):
+            work()
+
+    on_chain_end = on_chain_error = on_llm_end = on_llm_error = on_chain_start
 
 
-def _end_if_cancelled(node: tree.Node, turn: Turn, task: asyncio.Task[Any]) -> None:
-    """Older releases of LangChain tell callbacks nothing when a bare model call is cancelled."""
+def _on_configure() -> BaseCallbackHandler | None:
+    """Called when LangChain sets up the callbacks for a call, which is always on that call's own stack."""
+    if inside_judge():
+        return None
+    with log_unexpected_errors():
+        call = internals.starting_call()
+        propagation.publish(call)
+        configs = call.config if isinstance(call.config, list) else [call.config]
+        if is_on_event_loop() and any(map(entries_in, configs)):
+            return _CallCarrier(call)
+    return None
+
+
+class _CallCarrier(BaseCallbackHandler):
+    """Brings a call to its start event. Async batches and completion models send that event from a new task."""
+
+    run_inline = True
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def on_chain_start(self, *_: Any, run_id: UUID, **event: Any) -> None:
+        node = propagation.open_run(run_id, event)
+        if node.call.config is None:
+            propagation.set_call(node, self._call, event)
+            if node.turn and not node.turn.injects:
+                node.turn.config = node.scope.settings
+            _share_settings(node)
+
+    on_llm_start = on_chat_model_start = on_chain_start
+
+
+def _start(run_id: UUID, kind: Kind, inputs: Any, event: dict[str, Any]) -> Node:
+    node = propagation.open_run(run_id, event)
+    node.kind, node.inputs = kind, inputs
+    _share_settings(node)
+    return node
+
+
+def _share_settings(node: Node) -> None:
+    """Tell the turns that only observe about a run's settings, which may be the first to name a tenant."""
+    for ancestor in node.lineage():
+        if (turn := ancestor.turn) and not turn.injects:
+            if ancestor is node.parent and graphs.is_graph(ancestor.call.runnable):
+                # A graph's `context=` overrides its config, and is first visible in its steps.
+                turn.config = turn.config | node.scope.context_settings
+            turn.record_settings(node.scope.settings)
+
+
+def _start_model(run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
+    node = _start(run_id, "model", prompt, event)
+    for turn in node.turns():
+        turn.record_model_call(prompt, event.get("metadata"))
+    if node.turn and is_on_event_loop() and (task := asyncio.current_task()):
+        _end_if_cancelled(node, node.turn, task)
+
+
+def _end(node: Node, outputs: Any, failure: str | None, event: dict[str, Any]) -> list[BlockingWork]:
+    is_graph = graphs.is_graph(node.call.runnable)
+    if failure is None and node.caller_was_cancelled:
+        failure = reasons.CANCELLED
+    node.outcome = "cancelled" if failure == reasons.CANCELLED else "finished"
+    node.close()
+    if (turn := node.turn) is None:
+        return []
+    turn.resumed = is_graph and (node.inputs is None or graphs.is_command(node.inputs))
+    if not turn.injects:
+        # A streamed run starts with a placeholder, and reports its real input at the end.
+        turn.inputs = event.get("inputs", node.inputs)
+    return [partial(end_turn, turn, outputs, failure)]
+
+
+def _is_paused_graph(call: Call) -> bool:
+    return graphs.is_graph(call.runnable) and call.frame is not None and internals.is_graph_paused(call.frame)
+
+
+def _reason_for(error: BaseException) -> str:
+    if graphs.is_pause(error):
+        return reasons.INTERRUPTED
+    if graphs.is_handoff(error):
+        return reasons.NO_ANSWER
+    return reasons.FAILED if isinstance(error, Exception) else reasons.CANCELLED
+
+
+def _end_if_cancelled(node: Node, turn: Turn, task: asyncio.Task[Any]) -> None:
+    """Older releases of LangChain send no event when a bare model call is cancelled."""
 
     def on_done(_: object) -> None:
         if task.cancelled():
@@ -185,23 +293,4 @@ def _end_if_cancelled(node: tree.Node, turn: Turn, task: asyncio.Task[Any]) -> N
             task.get_loop().run_in_executor(None, end_turn, turn, None, reasons.CANCELLED)
 
     task.add_done_callback(on_done)
-    node.on_close = partial(task.remove_done_callback, on_done)
-
-
-class _Chores(BaseCallbackHandler):
-    """Does the tracker's blocking work. In an async run, LangChain awaits this on a thread."""
-
-    raise_error = True
-
-    @property
-    def ignore_chain(self) -> bool:
-        return not _chores
-
-    ignore_llm = ignore_chain
-    ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
-
-    def on_chain_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
-        if chore := _chores.pop(run_id, None):
-            chore()
-
-    on_chain_end = on_chain_error = on_llm_end = on_llm_error = on_chain_start
+    node.on_close.append(partial(task.remove_done_callback, on_done))

@@ -1,4 +1,4 @@
-"""One question on its way to an answer: what was seen meanwhile, and whether the two make a pair."""
+"""One question and its answer: what happened in between, and whether to store them as a pair."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,68 +6,80 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
-from inms.plugin import Link, Run, RunSettings, reasons, warn_once
+from inms.plugin import UNKNOWN_TENANT, Link, Run, RunSettings, reasons, warn_once
+from langchain_inms.extraction import ExtractionError, Extractor, Question, earlier_turns
 from langchain_inms.messages import as_messages, has_media, system_text, user_texts
-from langchain_inms.reading import Question, Reader, UnclearError, earlier_turns
-from langchain_inms.steps import Steps
+from langchain_inms.steps import StepRecorder
 
 
 @dataclass(eq=False)
 class Turn:
+    """The state of one question, from the start of its run to the end."""
+
     link: Link
-    reader: Reader
+    extractor: Extractor
+    # The `inms_*` settings of the call, without their prefix.
     config: dict[str, Any]
-    # A turn that only watches gives way to one within it that injects.
+    # False if the turn only observes its run, and adds no memories to the prompt.
     injects: bool = True
-    # What becomes of a run that calls no model: it is not worth a note, or its answer is some middleware's own.
+    # What to do if the run calls no model: store its answer, record nothing, or record that it had no answer.
     without_model: Literal["store", "ignore", "skip"] = "store"
     resumed: bool = False
     inputs: Any = None
     id: str | None = None
     question: Question | None = None
     run: Run | None = None
-    steps: Steps | None = None
+    steps: StepRecorder | None = None
 
-    # Seen in the runs beneath it, those within tools apart.
+    # Collected from the runs within this turn, other than those within tools.
     earlier: list[str] = field(default_factory=list)
     inner_runs: list[Run] = field(default_factory=list)
-    flaw: str | None = None
-    model_flaw: str | None = None
+    skip_reason: str | None = None
+    model_failure: str | None = None
     prompt_seen: bool = False
     model_called: bool = False
     model_name: str | None = None
     instructions: str = ""
     parsed: Any = None
-    given_way: bool = False
+    superseded: bool = False
 
     def __post_init__(self) -> None:
-        # A bad config raises here, before the model is paid for.
+        # An invalid config raises here, before the model is called.
         self.settings: RunSettings = self.link.settings_for(self.config)
 
     def read_question(self, inputs: Any, ignored: tuple[str, ...] = ()) -> None:
+        """Find the question in the run's inputs, or warn that it cannot be found."""
         self.inputs = inputs
         try:
-            self.question = self.reader.question(inputs, ignored)
-        except UnclearError as unclear:
-            warn_once(str(unclear))
+            self.question = self.extractor.question(inputs, ignored)
+        except ExtractionError as error:
+            warn_once(str(error))
 
     def read_answer(self, outputs: Any) -> str | None:
+        """Return the answer in the run's outputs, or warn and return None if it cannot be found."""
         structured = isinstance(outputs, dict | list) and outputs == self.parsed
         try:
-            return self.reader.answer(outputs, self.inputs, structured=structured)
-        except UnclearError as unclear:
-            warn_once(str(unclear))
+            return self.extractor.answer(outputs, self.inputs, structured=structured)
+        except ExtractionError as error:
+            warn_once(str(error))
             return None
 
-    def see_prompt(self, variables: Any) -> None:
+    def record_settings(self, inner: Mapping[str, Any]) -> None:
+        """Take any missing settings from a run within this turn. An answer that mixes tenants belongs to none."""
+        tenants = {str(config["tenant"]) for config in (self.config, inner) if "tenant" in config}
+        self.config = {**inner, **self.config} | ({"tenant": UNKNOWN_TENANT} if len(tenants) > 1 else {})
+
+    def record_prompt(self, variables: Any) -> None:
+        """Note the conversation history among a prompt template's variables."""
         self.earlier = self.earlier or earlier_turns(variables)
         self.prompt_seen = True
 
-    def see_model(self, prompt: str | list[BaseMessage], metadata: Mapping[str, Any] | None) -> None:
+    def record_model_call(self, prompt: str | list[BaseMessage], metadata: Mapping[str, Any] | None) -> None:
+        """Note the model's name, and the system message, history and media in its prompt."""
         messages = as_messages(prompt)
         if has_media(messages):
-            self.flaw = reasons.NOT_TEXT
-        # After a template, the user's turns that a model gets may be examples, not history.
+            self.skip_reason = reasons.NOT_TEXT
+        # If a template built the prompt, its earlier user messages may be few-shot examples rather than history.
         if not (self.injects or self.prompt_seen or self.model_called):
             self.earlier = user_texts(messages)[:-1]
         self.model_called = True
@@ -75,24 +87,31 @@ class Turn:
         self.model_name = (metadata or {}).get("ls_model_name")
 
     @property
-    def under_way(self) -> bool:
+    def has_history(self) -> bool:
+        """Whether the question follows earlier turns of a conversation."""
         return bool(self._earlier())
 
-    def started(self) -> Run:
+    def ensure_run(self) -> Run:
+        """Return the turn's run in the pool, starting it on first use."""
         if self.run is None:
             text = self.question.text if self.question else ""
             self.run = self.link.start(text, earlier=self._earlier(), run_id=self.id, config=self.config)
         return self.run
 
     def end(self, outputs: Any, failure: str | None = None) -> None:
-        """Store the pair, or the reason why there is none. This blocks, within the timeout."""
+        """Store the pair, or the reason why there is none. This blocks for at most the timeout."""
         action = "store" if self.model_called or self.resumed else self.without_model
-        if self.given_way or action == "ignore":
+        if self.superseded or action == "ignore":
             return
-        reason = failure or self.flaw or self.model_flaw or (reasons.NO_ANSWER if action == "skip" else None)
+        reason = (
+            failure
+            or self.skip_reason
+            or self.model_failure
+            or (reasons.NO_ANSWER if action == "skip" else None)
+        )
         if not self.injects and reason is None:
             self._read_question_at_end(outputs)
-        run = self.started()
+        run = self.ensure_run()
         if self.steps is None and self.link.arguments.get("trajectories"):
             warn_once("trajectories=True has no effect here. In LangChain, only INMSMiddleware shares steps.")
         run.id = self.id or run.id
@@ -102,7 +121,7 @@ class Turn:
         answer = ""
         if reason is None:
             answer, reason = self._answer_or_reason(outputs)
-        # In strict mode, the error of one must not leave the other open.
+        # In strict mode, an error in storing the pair must not leave the trajectory unfinished.
         try:
             if reason:
                 run.skip(reason)
@@ -125,7 +144,7 @@ class Turn:
         return list(self.question.earlier) or [text for text in self.earlier if text != self.question.text]
 
     def _read_question_at_end(self, outputs: Any) -> None:
-        """A graph's input holds only the newest message, or a command to resume. Its output holds the thread."""
+        """Use the output too: a graph's input has only the newest message, or a command to resume."""
         self.read_question(outputs if self.resumed else self.inputs)
         thread = user_texts(as_messages(outputs.get("messages"))) if isinstance(outputs, dict) else []
         if self.question is None or not thread:
@@ -135,15 +154,5 @@ class Turn:
             thread = thread[: len(thread) - thread[::-1].index(text)]
         elif isinstance(self.inputs, dict) and "messages" not in self.inputs:
             return
-        # If the graph rewrote the message, as when it redacts, its version is the one to keep.
+        # If the graph rewrote the message, for example to redact it, keep the graph's version.
         self.question = Question(thread[-1], tuple(thread[:-1]), self.question.has_media)
-
-
-def reason_for(error: BaseException) -> str:
-    # By name, since LangGraph may not be installed.
-    kinds = {kind.__name__ for kind in type(error).__mro__}
-    if "GraphInterrupt" in kinds:
-        return reasons.INTERRUPTED
-    if "ParentCommand" in kinds:
-        return reasons.NO_ANSWER
-    return reasons.FAILED if isinstance(error, Exception) else reasons.CANCELLED

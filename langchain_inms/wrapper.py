@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from inms import SettingsError
-from inms.plugin import Link, PoolOrPath, Run, inside_judge, warn_once
-from langchain_inms import tracking, tree
-from langchain_inms.callers import call_settings
-from langchain_inms.injecting import Around, Input, Output, with_injection
-from langchain_inms.reading import Key, Reader
-from langchain_inms.structure import AnyRunnable
+from inms.plugin import Link, PoolOrPath, Run, RunOptions, inside_judge, warn_once
+from langchain_inms import run_tree, tracking
+from langchain_inms.arguments import make_link
+from langchain_inms.chain_inspection import AnyRunnable
+from langchain_inms.extraction import Extractor, Key
+from langchain_inms.injection import Input, Output, RunnableWrapper, with_injection
+from langchain_inms.scope import entries_in
 from langchain_inms.turn import Turn
 
 
@@ -23,52 +24,113 @@ def with_shared_memory(
     pool: PoolOrPath = None,
     input_key: Key = None,
     output_key: Key = None,
-    **settings: Any,
+    **settings: Unpack[RunOptions],
 ) -> RunnableWithSharedMemory[Input, Output]:
-    """The model or chain, shown the pool's best memories and leaving its own pair. The original is unchanged.
+    """Wrap a model or a chain so that it is shown the pool's best memories and stores its own pair.
 
     In a chain, the memories go to the last model, which is the one that writes the answer.
+
+    Args:
+        runnable: The model or the LCEL chain. It is not modified.
+        pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
+        input_key: The key of the question in the input, or a function from the input to the question.
+        output_key: The key of the answer in the output, or a function from the output to the answer.
+        **settings: Run settings such as `agent`, `domain` and `tenant`. See docs/settings.md.
+
+    Returns:
+        A runnable with the same input and output as the original.
+
+    Raises:
+        SettingsError: If `runnable` is not a `Runnable`, or an argument is unknown or has an invalid value.
     """
     if not isinstance(runnable, Runnable):
         raise SettingsError(
             f"with_shared_memory cannot wrap a {type(runnable).__name__}. Pass a LangChain model or chain."
         )
-    return RunnableWithSharedMemory(runnable, Link(pool, **settings), Reader(input_key, output_key))
+    return RunnableWithSharedMemory(
+        runnable, make_link(with_shared_memory, pool, settings), Extractor(input_key, output_key)
+    )
 
 
-class RunnableWithSharedMemory(Around[Input, Output]):
+class RunnableWithSharedMemory(RunnableWrapper[Input, Output]):
+    """The runnable that `with_shared_memory` returns."""
+
     name = "with_shared_memory"
 
-    def __init__(self, bound: Runnable[Input, Output], link: Link, reader: Reader) -> None:
+    def __init__(self, bound: Runnable[Input, Output], link: Link, extractor: Extractor) -> None:
         tracking.install()
         self.bound = bound
         self._link = link
-        self._reader = reader
+        self._extractor = extractor
         self._chain: Runnable[Input, Output] = with_injection(bound, link)
 
     @property
     def last_run(self) -> Run | None:
+        """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> AnyRunnable:
+        """Bind tools to the wrapped model.
+
+        Args:
+            tools: The tools, in any form that the model accepts.
+            **options: Passed to the model's `bind_tools`.
+
+        Returns:
+            The model with its tools, and with the same shared memory.
+
+        Raises:
+            AttributeError: If the wrapped runnable is not a chat model.
+        """
         return self._derive("bind_tools", tools, **options)
 
     def with_structured_output(self, schema: Any, **options: Any) -> AnyRunnable:
+        """Make the wrapped model return structured output, which is stored as JSON.
+
+        Args:
+            schema: The output's schema, in any form that the model accepts.
+            **options: Passed to the model's `with_structured_output`.
+
+        Returns:
+            The structured model, with the same shared memory.
+
+        Raises:
+            AttributeError: If the wrapped runnable is not a chat model.
+        """
         return self._derive("with_structured_output", schema, **options)
 
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
+        """Run the wrapped runnable with memories, and offer its pair to the pool.
+
+        Args:
+            input: The wrapped runnable's input.
+            config: The call's config, which may hold `inms_*` settings.
+            **kwargs: Passed to the wrapped runnable.
+
+        Returns:
+            The wrapped runnable's output.
+
+        Raises:
+            SettingsError: If the config has an invalid `inms_*` setting.
+            InmsError: If the pool fails, in strict mode only.
+        """
+
         def call(input: Input, run_manager: object, config: RunnableConfig) -> Output:
             return self._begin(input, config).invoke(input, config, **kwargs)
 
         return self._call_with_config(call, input, config)
 
     async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
+        """The async form of `invoke`, with the same arguments, result and errors."""
+
         async def call(input: Input, run_manager: object, config: RunnableConfig) -> Output:
             return await self._begin(input, config).ainvoke(input, config, **kwargs)
 
         return await self._acall_with_config(call, input, config)
 
     def stream(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Output]:
+        """Like `invoke`, but yield the output in chunks. A stream that is not read to its end stores no pair."""
+
         def chunks(_: Iterator[Input], run_manager: object, config: RunnableConfig) -> Iterator[Output]:
             yield from self._begin(input, config).stream(input, config, **kwargs)
 
@@ -77,6 +139,8 @@ class RunnableWithSharedMemory(Around[Input, Output]):
     def astream(
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Output]:
+        """The async form of `stream`, with the same arguments, chunks and errors."""
+
         async def inputs() -> AsyncIterator[Input]:
             yield input
 
@@ -90,21 +154,22 @@ class RunnableWithSharedMemory(Around[Input, Output]):
 
     def _derive(self, method: str, *arguments: Any, **options: Any) -> AnyRunnable:
         derived = getattr(self.bound, method)(*arguments, **options)
-        return RunnableWithSharedMemory(derived, self._link, self._reader)
+        return RunnableWithSharedMemory(derived, self._link, self._extractor)
 
     def _begin(self, input: Input, config: RunnableConfig) -> Runnable[Input, Output]:
-        node = tree.current(config)
+        """Attach a turn to the current run, and return the runnable to call."""
+        node = run_tree.current(config)
         if node is None or inside_judge():
             return self.bound
         if any(turn.injects for turn in node.turns()):
             warn_once("with_shared_memory is within a run that already has shared memory, and stands aside.")
             return self.bound
-        bound_config = vars(self.bound).get("config")
-        turn = Turn(
-            self._link, self._reader, call_settings(config, bound_config), self._chain is not self.bound
-        )
-        node.hold(turn)
+        # The wrapped runnable may have settings of its own, from `with_config`.
+        bound_entries = entries_in(vars(self.bound).get("config"))
+        scope = node.scope.nested(bound_entries | entries_in(config))
+        turn = Turn(self._link, self._extractor, scope.settings, injects=self._chain is not self.bound)
+        node.attach(turn)
         if turn.injects:
-            with tracking.contained(turn):
+            with tracking.log_unexpected_errors(turn):
                 turn.read_question(input)
         return self._chain

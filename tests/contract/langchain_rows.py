@@ -1,7 +1,9 @@
 """Each way of running LangChain, for the contract suite."""
 
+import asyncio
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from langchain.agents import create_agent
 from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
 from langchain_classic.chains import ConversationChain, LLMChain
+from langchain_classic.chains.base import Chain as ClassicChain
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import (
@@ -257,6 +260,57 @@ def plain_agent(script, **_):
     return agent(script)
 
 
+class SyncOnlyChain(ClassicChain):
+    """Calls `function(input, callbacks)`. It has no `_acall`, so LangChain runs its async calls on an executor."""
+
+    function: Callable
+
+    @property
+    def input_keys(self):
+        return ["input"]
+
+    @property
+    def output_keys(self):
+        return ["output"]
+
+    def _call(self, inputs, run_manager=None):
+        return {"output": self.function(inputs["input"], run_manager.get_child())}
+
+
+def nested(build, call):
+    """Puts a row within a `SyncOnlyChain`, which runs it with `call(runnable, input, callbacks)`."""
+
+    def build_nested(script, **plugin):
+        inner = build(script, **plugin)
+
+        def run(message, callbacks):
+            return _text(call(inner.runnable, inner.to_input(message), callbacks))
+
+        outer = SyncOnlyChain(function=run)
+        return replace(inner, runnable=outer, to_input=lambda message: {"input": message})
+
+    return build_nested
+
+
+def with_no_config(runnable, given, callbacks):
+    return runnable.invoke(given)
+
+
+def on_a_thread(runnable, given, callbacks):
+    with ThreadPoolExecutor(1) as threads:
+        return threads.submit(runnable.invoke, given, {"callbacks": callbacks}).result()
+
+
+def on_a_new_loop(runnable, given, callbacks):
+    return asyncio.run(runnable.ainvoke(given))
+
+
+def stateless_agent(script, **plugin):
+    middleware = [INMSMiddleware(**plugin)]
+    graph = create_agent(ScriptedChat(script=script), system_prompt=SYSTEM, middleware=middleware)
+    return Chain(graph, lambda message: {"messages": [message]})
+
+
 def _row(name, build, modes, form, **traits):
     return Row(f"langchain-{name}", build, modes, form, **traits)
 
@@ -287,4 +341,23 @@ ROWS = [
     _row("memory+handler", handled(agent_executor), SOME_MODES, "block", **_CHAT),
     _row("middleware+handler", handled(agent_with_middleware), SOME_MODES, "block", **_AGENT),
     _row("wrapper+handler", handled_everywhere(wrapped(lcel)), SOME_MODES, "turns", system=True),
+]
+
+_NESTED = [
+    ("ConversationChain", conversation_chain, "block", {"conversation": True}),
+    ("middleware", stateless_agent, "turns", {"system": True}),
+    ("wrapped-chain", wrapped(lcel), "turns", {"system": True}),
+    ("handler-on-the-model", handler_on_the_model, None, {"system": True}),
+    ("retriever", retrieval_chain, "text", {"captures": False, "system": True}),
+    ("selector", few_shot_chat, "turns", {"captures": False, "system": True}),
+]
+ROWS += [
+    _row(f"{name}-{how}", nested(build, call), modes, form, **traits)
+    for name, build, form, traits in _NESTED
+    for how, call, modes in [
+        ("nested", with_no_config, ("invoke",)),
+        ("threaded", on_a_thread, ("invoke",)),
+        ("on-a-new-loop", on_a_new_loop, ("invoke",)),
+        ("async-over-sync", with_no_config, ("ainvoke",)),
+    ]
 ]

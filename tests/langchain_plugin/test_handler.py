@@ -12,11 +12,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from inms.plugin import reasons
 from inms.testing import ScriptedJudge
-from langchain_inms import INMSCallbackHandler, tracking, tree, with_shared_memory
+from langchain_inms import INMSCallbackHandler, run_tree, tracking, with_shared_memory
 from tests.conftest import judged
-from tests.contract.langchain_models import ScriptedText
 from tests.contract.langchain_rows import as_model
-from tests.langchain_plugin.helpers import ANSWER, QUESTION, TAUGHT, asking, pairs, skips, warnings_about
+from tests.langchain_plugin.helpers import ANSWER, QUESTION, TAUGHT, asking, pairs, skips
 
 PROMPT = ChatPromptTemplate([("user", "Please answer: {question}")])
 
@@ -128,10 +127,10 @@ def test_a_judge_that_carries_the_plugin_itself_triggers_nothing(open_pool, tmp_
 
 
 def test_nothing_is_kept_of_runs_that_have_ended(chain, handled):
-    before = set(tree._open), set(tracking._chores)
+    before = set(run_tree.open_runs()), set(tracking._deferred)
     chain.invoke({"question": QUESTION})
     list(chain.stream({"question": QUESTION}, handled))
-    assert (set(tree._open), set(tracking._chores)) == before
+    assert (set(run_tree.open_runs()), set(tracking._deferred)) == before
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -144,13 +143,6 @@ async def test_a_batch_keeps_each_items_tenant(pool, chain, handled, is_async):
     assert {(record.tenant, record.prompt.split()[-1]) for record in pool.records()} == {
         (t, t) for t in tenants
     }
-
-
-async def test_a_completion_model_takes_its_tenant_from_metadata_and_says_so(pool, script, handled, caplog):
-    await ScriptedText(script=script).ainvoke(QUESTION, handled | {"metadata": {"inms_tenant": "north"}})
-    assert pairs(pool) == [(QUESTION, ANSWER)]
-    assert pool.runs()[0].tenant == "north"
-    assert warnings_about("put it in `metadata`", caplog)
 
 
 @pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainDeprecationWarning")

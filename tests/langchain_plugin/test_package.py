@@ -1,3 +1,5 @@
+import inspect
+import pydoc
 import subprocess
 import sys
 import warnings
@@ -50,6 +52,42 @@ def test_a_misspelt_argument_is_refused_at_once(name):
         maker(name)(domian="plans")
 
 
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("INMSCallbackHandler", "output_key"),
+        ("INMSExampleSelector", "input_key"),
+        ("INMSMemory", "memory_key"),
+        ("INMSMiddleware", "pool"),
+        ("INMSRetriever", "metadata"),
+        ("with_shared_memory", "input_key"),
+    ],
+)
+def test_the_suggestion_covers_each_ones_own_arguments(name, argument):
+    with pytest.raises(SettingsError, match=f"Did you mean '{argument}'"):
+        maker(name)(**{argument[:-2] + argument[-1] + argument[-2]: "x"})
+
+
+@pytest.mark.parametrize("name", ["INMSMemory", "INMSRetriever"])
+def test_every_field_is_a_typed_keyword(name):
+    assert maker(name).model_fields.keys() <= inspect.signature(maker(name).__init__).parameters.keys()
+
+
+def test_a_subclass_keeps_its_own_fields_and_defaults():
+    class Custom(langchain_inms.INMSMemory):
+        memory_key: str = "chat_history"
+        label: str = ""
+
+    memory = Custom(label="desk")
+    assert (memory.memory_key, memory.label) == ("chat_history", "desk")
+
+
+def test_dir_and_help_show_every_export():
+    assert set(BASES) <= set(dir(langchain_inms))
+    page = pydoc.plain(pydoc.render_doc(langchain_inms))
+    assert all(f"{name}(" in page for name in BASES)
+
+
 def test_arguments_win_over_the_config_and_the_config_over_variables(pool, llm, monkeypatch):
     for name in ("AGENT", "DOMAIN", "TENANT"):
         monkeypatch.setenv(f"INMS_{name}", "variable")
@@ -78,6 +116,7 @@ import inms, langchain_inms
 
 assert len(_configure_hooks) == hooks
 assert not {"chromadb", "sqlalchemy", "onnxruntime", "tiktoken", "llama_index"} & sys.modules.keys()
+assert "INMSMiddleware" not in dir(langchain_inms)
 try:
     from langchain_inms import INMSMiddleware
 except inms.MissingExtraError as error:

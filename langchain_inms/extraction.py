@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeAlias
 
+from langchain_core.agents import AgentAction, AgentFinish, AgentStep
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -20,19 +21,23 @@ _HISTORY_KEYS = ("history", "chat_history", "messages")
 _FRAMEWORK_KEYS = ("intermediate_steps", "agent_scratchpad", "source_documents", "full_generation", "stop")
 
 
-class UnclearError(Exception):
-    """The question or the answer cannot be told. The message names the argument that settles it."""
+class ExtractionError(Exception):
+    """The question or the answer cannot be found. The message names the argument that would fix this."""
 
 
 @dataclass(frozen=True)
 class Question:
+    """The user's question, with their earlier messages in the conversation."""
+
     text: str
     earlier: tuple[str, ...] = ()
     has_media: bool = False
 
 
 @dataclass(frozen=True)
-class Reader:
+class Extractor:
+    """Extracts by the user's `input_key` and `output_key`, or else by the usual key names."""
+
     input_key: Key = None
     output_key: Key = None
 
@@ -42,6 +47,7 @@ class Reader:
                 raise SettingsError(f"{name}= cannot be {key!r}. Pass a key's name, or a function.")
 
     def question(self, inputs: object, ignored: Collection[str] = ()) -> Question:
+        """Return the question. The `ignored` keys belong to memories, and are never the question."""
         fields = _fields(inputs)
         if callable(self.input_key):
             value = self.input_key(inputs)
@@ -55,7 +61,7 @@ class Reader:
         messages = as_messages(value)
         texts = [str(value)] if isinstance(value, str) else user_texts(messages)
         if not texts:
-            raise UnclearError(
+            raise ExtractionError(
                 f"INMS finds no question in a {type(value).__name__}. "
                 "Pass input_key=, a key's name or a function of the input."
             )
@@ -63,7 +69,7 @@ class Reader:
         return Question(texts[-1], (*earlier_turns(beside), *texts[:-1]), has_media(messages))
 
     def answer(self, outputs: object, inputs: object, *, structured: bool = False) -> str:
-        """Empty when the run gave no answer. `structured`: a parser made the output, so all of it is the answer."""
+        """Return the answer, or "" if there is none. If `structured`, the whole output is a parser's result."""
         if callable(self.output_key):
             outputs = self.output_key(outputs)
         elif isinstance(outputs, Mapping) and (self.output_key or not structured):
@@ -80,18 +86,18 @@ class Reader:
             return without_opening_thoughts(str(outputs.text)) if is_final else ""
         if outputs is None or isinstance(outputs, str):
             return without_opening_thoughts(str(outputs or ""))
-        if type(outputs).__module__ == "langchain_core.agents":
+        if isinstance(outputs, AgentAction | AgentFinish | AgentStep):
             return self.answer(getattr(outputs, "return_values", None), inputs)
         try:
             return to_json(outputs).decode()
         except ValueError:
-            raise UnclearError(
+            raise ExtractionError(
                 f"INMS cannot write a {type(outputs).__name__} as text. Pass output_key=, a function of the output."
             ) from None
 
 
 def earlier_turns(inputs: object) -> list[str]:
-    """What the user said before, from the history among a chain's or a prompt's inputs."""
+    """Return the user's earlier messages, from the history in a chain's or a prompt's inputs."""
     turns: list[str] = []
     for key, value in (_fields(inputs) or {}).items():
         if key in _HISTORY_KEYS and value:
@@ -119,11 +125,11 @@ def _pick(
     own = [key for key in fields if key not in ignored and key not in _FRAMEWORK_KEYS]
     if chosen is None:
         known = [key for key in usual if fields.get(key) is not None]
-        # A graph's state returns its inputs too: of the usual keys, a new one is the likelier.
+        # A graph's output includes its inputs, so prefer a key that was not among them.
         likely = [key for key in known if key in own] or (known if what == "answer" else [])
         chosen = likely[0] if likely else own[0] if len(own) == 1 else None
     if chosen is None or chosen not in fields:
-        raise UnclearError(
+        raise ExtractionError(
             f"INMS cannot tell the {what} among the keys {sorted(map(str, fields))}. "
             f"Pass {argument}=, one of these names or a function that gives the text."
         )

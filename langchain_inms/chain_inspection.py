@@ -1,4 +1,4 @@
-"""Looks into a user's chain for its prompts and its model."""
+"""Finds the prompts and the model in a user's chain."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, get_args
@@ -8,11 +8,12 @@ from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import BaseModel
 
 from inms.plugin import warn_once
+from langchain_inms.internals import is_lcel_class
 
 AnyRunnable = Runnable[Any, Any]
 
-# A chain's fields whose prompts, if they have any, are not the ones that the answer is written from.
-_NOT_THE_ANSWER = (
+# Fields of a chain that never hold the prompt for its final answer.
+_SKIPPED_FIELDS = (
     "memory",
     "tools",
     "llm",
@@ -25,14 +26,15 @@ _NOT_THE_ANSWER = (
 
 
 def is_prompt(part: object) -> bool:
-    # Imported here, since it brings Jinja and YAML and would double the time that importing the plugin takes.
+    """Return whether this is a prompt template."""
+    # Imported late, because it loads Jinja and YAML and would double the plugin's import time.
     from langchain_core.prompts import BasePromptTemplate
 
     return isinstance(part, BasePromptTemplate)
 
 
 def takes_prompts(part: object) -> bool:
-    """Whether it is a model, perhaps with tools, retries, fallbacks or configurable fields."""
+    """Return whether this is a model, possibly wrapped with tools, retries, fallbacks or configurable fields."""
     try:
         return isinstance(part, Runnable) and ChatPromptValueConcrete in get_args(part.InputType)
     except TypeError:
@@ -40,6 +42,7 @@ def takes_prompts(part: object) -> bool:
 
 
 def has_tools(model: Any) -> bool:
+    """Return whether tools are bound to this model, or to one that it wraps."""
     while model is not None:
         if {"tools", "functions"} & vars(model).get("kwargs", {}).keys():
             return True
@@ -50,7 +53,7 @@ def has_tools(model: Any) -> bool:
 
 
 def slot_in(chain: Any, name: str) -> tuple[bool, bool]:
-    """Whether a classic chain's prompt has the slot, and whether the slot takes messages."""
+    """Return whether a classic chain's prompt has this variable, and whether the variable takes messages."""
     prompts = list(_prompts_in(chain))
     # LLMChain passes on only the variables that its prompt requires.
     optional = (
@@ -76,11 +79,11 @@ def _prompts_in(part: object) -> Iterator[Any]:
     elif isinstance(part, Mapping):
         yield from _prompts_in(list(part.values()))
     elif isinstance(part, BaseModel):
-        yield from _prompts_in([value for name, value in vars(part).items() if name not in _NOT_THE_ANSWER])
+        yield from _prompts_in([value for name, value in vars(part).items() if name not in _SKIPPED_FIELDS])
 
 
 def replace_last(part: Any, wanted: Callable[[object], bool], replace: Callable[[Any], AnyRunnable]) -> Any:
-    """A copy with the last wanted step of each path replaced, or `part` itself if it has none."""
+    """Return a copy with the last wanted step of each branch replaced, or `part` itself if there is none."""
     if isinstance(part, RunnableSequence):
         steps = part.steps
         for at in reversed(range(len(steps))):
@@ -92,10 +95,8 @@ def replace_last(part: Any, wanted: Callable[[object], bool], replace: Callable[
     if type(part) in (list, tuple):
         items = [replace_last(item, wanted, replace) for item in part]
         return part if all(new is old for new, old in zip(items, part, strict=True)) else type(part)(items)
-    # Only LCEL's own containers: a classic chain or a retriever needs its model to be a real one.
-    is_container = isinstance(part, BaseModel) and type(part).__module__.startswith(
-        "langchain_core.runnables"
-    )
+    # Look only inside LCEL's containers. A classic chain or a retriever would reject a wrapped model.
+    is_container = isinstance(part, BaseModel) and is_lcel_class(part)
     if not is_container and not isinstance(part, dict):
         return part
     fields = vars(part) if is_container else part

@@ -1,4 +1,4 @@
-"""Puts a step that adds memories before the last model of a chain."""
+"""Rebuilds a chain so that memories are added to the prompt of its last model."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from langchain_core.runnables.config import run_in_executor
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
 from inms.plugin import Link, warn_once
-from langchain_inms import tree
+from langchain_inms import run_tree
+from langchain_inms.chain_inspection import AnyRunnable, has_tools, is_prompt, replace_last, takes_prompts
 from langchain_inms.messages import as_messages, memory_messages, with_memories
-from langchain_inms.structure import AnyRunnable, has_tools, is_prompt, replace_last, takes_prompts
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
 
-class Around(Runnable[Input, Output]):
-    """Has the types and the configurable fields of the runnable that it wraps."""
+class RunnableWrapper(Runnable[Input, Output]):
+    """A runnable with the same types, schemas and configurable fields as the one that it wraps."""
 
     bound: Runnable[Input, Output]
 
@@ -45,12 +45,14 @@ class Around(Runnable[Input, Output]):
 
 
 def with_injection(runnable: AnyRunnable, link: Link) -> Any:
+    """Return a copy of the runnable that injects memories, or the runnable itself if it has no place for them."""
+
     def after_prompt(prompt: AnyRunnable) -> AnyRunnable:
-        return prompt | _Injecting(RunnableLambda(lambda value: value, name="with_memories"), link)
+        return prompt | _WithMemories(RunnableLambda(lambda value: value, name="with_memories"), link)
 
     places: list[tuple[Callable[[object], bool], Callable[[Any], AnyRunnable]]] = [
-        (takes_prompts, lambda model: _Injecting(model, link)),
-        # A model that is called from a function cannot be seen, but its prompt can.
+        (takes_prompts, lambda model: _WithMemories(model, link)),
+        # A model that is called inside a function cannot be found, so inject after its prompt template instead.
         (is_prompt, after_prompt),
     ]
     for wanted, replace in places:
@@ -63,8 +65,8 @@ def with_injection(runnable: AnyRunnable, link: Link) -> Any:
     return runnable
 
 
-class _Injecting(Around[Any, Any]):
-    """A model whose prompt is given the memories of the turn that it is called in."""
+class _WithMemories(RunnableWrapper[Any, Any]):
+    """Adds the current turn's memories to a prompt, then passes it to the wrapped runnable."""
 
     def __init__(self, bound: AnyRunnable, link: Link) -> None:
         self.bound = bound
@@ -88,7 +90,7 @@ class _Injecting(Around[Any, Any]):
             yield chunk
 
     def _prompt(self, prompt: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Any:
-        node = tree.current(config)
+        node = run_tree.current(config)
         turn = next((turn for turn in node.turns() if turn.link is self._link), None) if node else None
         messages = as_messages([prompt] if isinstance(prompt, str) else prompt)
         if turn is None or turn.question is None or not messages:
@@ -97,7 +99,7 @@ class _Injecting(Around[Any, Any]):
         uses_tools = (
             "tools" in kwargs or has_tools(self.bound) or any(sent.type == "tool" for sent in messages)
         )
-        injection = turn.started().recall(plain_chat=not (is_text or uses_tools or turn.under_way))
+        injection = turn.ensure_run().recall(plain_chat=not (is_text or uses_tools or turn.has_history))
         if not injection:
             return prompt
         if is_text and isinstance(prompt, str | StringPromptValue):

@@ -1,0 +1,135 @@
+"""The LangChain runs that are open in this process, with the settings and the turn of each."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+from uuid import UUID
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from langchain_inms.internals import Call
+from langchain_inms.scope import Scope
+from langchain_inms.turn import Turn
+
+# "tool" includes retrievers.
+Kind: TypeAlias = Literal["chain", "prompt", "parser", "model", "tool"]
+
+# LangChain never reports the end of some cancelled runs, so the table of open runs needs a limit too.
+_MAX_RUNS = 20_000
+
+_open: dict[UUID, Node] = {}
+# Background work may start a child of a run that has already ended.
+_ended_scopes: dict[UUID, Scope] = {}
+_ended_lock = threading.Lock()
+
+
+@dataclass(eq=False)
+class Node:
+    """An open run."""
+
+    id: UUID
+    parent: Node | None
+    call: Call
+    scope: Scope
+    # LangChain's current config when the run started.
+    ambient: object
+    kind: Kind = "chain"
+    inputs: Any = None
+    turn: Turn | None = None
+    # The run that this one started within, even if it was not passed that run's callbacks.
+    caller: Node | None = None
+    # None until LangChain reports the run's end.
+    outcome: Literal["finished", "cancelled"] | None = None
+    on_close: list[Callable[[], object]] = field(default_factory=list)
+    children: set[Node] = field(default_factory=set)
+    # The callback handlers that treat this run as their root.
+    handlers: list[object] = field(default_factory=list)
+
+    def lineage(self, *, past_tools: bool = False) -> Iterator[Node]:
+        """Yield this run and its ancestors. By default, stop at a tool: a sub-agent has a turn of its own."""
+        node: Node | None = self
+        while node is not None and (past_tools or node.kind != "tool"):
+            yield node
+            node = node.parent
+
+    def turns(self, *, past_tools: bool = False) -> list[Turn]:
+        """Return the turns that this run is part of, nearest first."""
+        return [node.turn for node in self.lineage(past_tools=past_tools) if node.turn]
+
+    @property
+    def caller_was_cancelled(self) -> bool:
+        """Whether nobody is waiting for this run. Cancelling an async call does not stop its executor thread."""
+        return self.caller is not None and (
+            self.caller.outcome == "cancelled" or self.caller.caller_was_cancelled
+        )
+
+    def attach(self, turn: Turn) -> None:
+        """Make a turn end with this run. It supersedes outer turns that only observe, so one pair is stored."""
+        for outer in self.turns():
+            outer.superseded |= not outer.injects
+        turn.id = str(self.id)
+        self.turn = turn
+
+    def close(self) -> None:
+        """Remove this run from the tree, along with any children whose end was never reported."""
+        while self.on_close:
+            self.on_close.pop()()
+        if self.scope.settings:
+            _remember_scope(self.id, self.scope)
+        _open.pop(self.id, None)
+        # A frame keeps the user's local variables alive.
+        self.call = Call()
+        if self.parent:
+            self.parent.children.discard(self)
+        for child in list(self.children):
+            # A child with a turn of its own still needs its end event.
+            if child.turn is None:
+                child.close()
+
+
+def add(run_id: UUID, parent_run_id: UUID | None, call: Call, scope: Scope) -> Node:
+    """Add a run that is starting."""
+    # An unknown parent is a LangSmith span, which may itself be within a run that we know.
+    parent = (find(parent_run_id) or current()) if parent_run_id else None
+    node = _open[run_id] = Node(run_id, parent, call, scope, var_child_runnable_config.get())
+    if parent:
+        parent.children.add(node)
+    if len(_open) > _MAX_RUNS:
+        for oldest in open_runs()[: _MAX_RUNS // 10]:
+            oldest.close()
+    return node
+
+
+def find(run_id: UUID | None) -> Node | None:
+    """Return the open run with this id, if there is one."""
+    return _open.get(run_id) if run_id else None
+
+
+def current(config: Mapping[str, Any] | None = None) -> Node | None:
+    """Return the run that was given this config, or by default LangChain's current config."""
+    return find(parent_id(config or var_child_runnable_config.get()))
+
+
+def open_runs() -> list[Node]:
+    """Return every open run, oldest first."""
+    return list(_open.values())
+
+
+def ended_scope(run_id: UUID | None) -> Scope | None:
+    """Return the scope of a run that ended recently, if it had any settings."""
+    return _ended_scopes.get(run_id) if run_id else None
+
+
+def parent_id(config: Mapping[str, Any] | None) -> UUID | None:
+    """Return the id of the run that a call with this config would be a child of."""
+    return getattr((config or {}).get("callbacks"), "parent_run_id", None)
+
+
+def _remember_scope(run_id: UUID, scope: Scope) -> None:
+    with _ended_lock:
+        _ended_scopes[run_id] = scope
+        if len(_ended_scopes) > _MAX_RUNS:
+            del _ended_scopes[next(iter(_ended_scopes))]
