@@ -151,6 +151,8 @@ class _Tracker(BaseCallbackHandler):
             return
         with _handling_event(run_id) as blocking_work:
             reason = _reason_for(error)
+            if reason == reasons.CANCELLED:
+                node.outcome = "cancelled"
             for turn in node.turns():
                 if reason == reasons.INTERRUPTED:
                     turn.skip_reason = reason
@@ -261,7 +263,7 @@ def _end(node: Node, outputs: Any, failure: str | None, event: dict[str, Any]) -
     is_graph = graphs.is_graph(node.call.runnable)
     if failure is None and node.caller_was_cancelled:
         failure = reasons.CANCELLED
-    node.outcome = "cancelled" if failure == reasons.CANCELLED else "finished"
+    node.outcome = node.outcome or "finished"
     node.close()
     if (turn := node.turn) is None:
         return []
