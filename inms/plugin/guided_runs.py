@@ -113,8 +113,6 @@ class GuidedRun:
         from inms.ingest.form_checks import junk_reason
         from inms.ingest.secrets import without_secrets
 
-        pass
-
         run = self._run
         if not is_sampled(pool):
             return uncancellable(Verdict(status="skipped", reason=reasons.NOT_SAMPLED))

@@ -164,7 +164,6 @@ class Run:
     def _store(
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
-        pass
 
         from inms.agent import submit_run
 
