@@ -7,6 +7,7 @@ import difflib
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
 from functools import wraps
 from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
 from uuid import UUID
@@ -38,6 +39,13 @@ class RunOptions(ProvenanceOptions, total=False):
         domain: Where it reads and writes.
         domains: Read these domains in place of `domain`; "*" reads all.
         tenant: Whose pairs it reads and writes, beside the common ones that it reads.
+        user: The end user. An answer that is private to them is shown only to runs that name them.
+        share: "reusable" shares only what belongs to no one user, document or moment. "all" shares every answer.
+        public_tools: The tools whose results anyone may see, by name; "*" means all of them.
+        public_documents: Share answers drawn from documents with runs that have not retrieved those documents.
+        expires: How long its answers are shown, as a timedelta or in seconds, or "never". By default, only
+            answers about the moment expire.
+        min_similarity: Inject no memory that is less similar to the question. By default each domain finds its own.
         common: Lets runs with no tenant write to a domain that has tenants.
         space: Where it writes: "common", "private", "team:NAME" or "task:NAME".
         role: A background agent's work reaches user-facing agents only once it is reviewed.
@@ -60,6 +68,12 @@ class RunOptions(ProvenanceOptions, total=False):
     domain: str | None
     domains: Sequence[str] | Literal["*"] | None
     tenant: str | int | UUID | None
+    user: str | int | UUID | None
+    share: Literal["reusable", "all"] | None
+    public_tools: Collection[str] | None
+    public_documents: bool | None
+    expires: timedelta | float | Literal["never"] | None
+    min_similarity: float | None
     common: bool | None
     space: str | None
     role: Literal["user_facing", "background"] | None

@@ -3,6 +3,7 @@
 import os
 import reprlib
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -54,8 +55,17 @@ def _valid_space(space: str) -> str:
 
 
 def _id_as_text(value: object) -> object:
-    """Tenants are often a database's keys."""
+    """Tenants and users are often a database's keys."""
     return str(value) if type(value).__name__ in ("int", "UUID") else value
+
+
+def _seconds_as_number(value: object) -> object:
+    """A variable gives a number of seconds as text."""
+    return float(value) if isinstance(value, str) and value.replace(".", "", 1).isdigit() else value
+
+
+Lifetime = Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=365_000))]
+Expiry = Annotated[Lifetime | Literal["never"], BeforeValidator(_seconds_as_number)]
 
 
 class PoolSettings(BaseModel):
@@ -103,7 +113,13 @@ class RunSettings(BaseModel):
     domain: Name = "general"
     domains: tuple[Name, ...] | Literal["*"] | None = None
     tenant: Annotated[Name | None, BeforeValidator(_id_as_text)] = None
+    user: Annotated[Name | None, BeforeValidator(_id_as_text)] = None
     common: bool = False
+    share: Annotated[Literal["reusable", "all"], AnySpelling] = "reusable"
+    public_tools: tuple[Name, ...] | Literal["*"] = ()
+    public_documents: bool = False
+    expires: Expiry | None = None
+    min_similarity: float | None = Field(default=None, ge=-1, le=1)
     space: Annotated[Name, AfterValidator(_valid_space)] = "common"
     role: Role = "user_facing"
     reads_unreviewed: bool = False

@@ -1,5 +1,6 @@
 """What the two plugins use of the core, beyond its public API. It is quick to import, and is not a promise to users."""
 
+from inms.ingest.context import Document, RunContext
 from inms.options import RunOptions
 from inms.plugin import follow_ups, reasons
 from inms.plugin.client import PoolOrPath, open_pools
@@ -16,11 +17,13 @@ from inms.trajectories.steps import ToolCall
 
 __all__ = [
     "UNKNOWN_TENANT",
+    "Document",
     "GuidedRun",
     "Injection",
     "Link",
     "PoolOrPath",
     "Run",
+    "RunContext",
     "RunOptions",
     "RunSettings",
     "ToolCall",

@@ -5,6 +5,7 @@ from typing import Any
 
 from inms import settings
 from inms.errors import InmsError
+from inms.ingest.context import RunContext
 from inms.plugin import reasons
 from inms.plugin.client import PoolClient, PoolOrPath
 from inms.plugin.runs import Run
@@ -37,9 +38,12 @@ class Link(PoolClient):
         earlier: Sequence[str] = (),
         run_id: str | None = None,
         config: Mapping[str, Any] | None = None,
+        context: RunContext | None = None,
     ) -> Run:
         """Begin a run. `earlier` is what the user said in earlier turns; `config` holds this call's settings."""
-        self.last_run = run = Run(self, self.settings_for(config), question, earlier, run_id)
+        self.last_run = run = Run(
+            self, self.settings_for(config), question, earlier, run_id, context or RunContext()
+        )
         if not self.knows_tenant(config):
             failures.report("tenant", InmsError(reasons.TENANT_UNKNOWN))
             run.isolate(reasons.TENANT_UNKNOWN)

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
 from inms.errors import InmsError, InputError
+from inms.ingest.context import RunContext
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import follow_ups, reasons
 from inms.plugin.capture import Capture
@@ -40,9 +41,11 @@ class Run:
         question: str,
         earlier: Sequence[str],
         run_id: str | None,
+        context: RunContext,
     ) -> None:
         self.id = run_id or uuid.uuid4().hex
         self.settings = settings
+        self.context = context
         self.question = without_injection(question)
         self.memories: list[Hit] = []
         self.held_out = False
