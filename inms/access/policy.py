@@ -7,7 +7,15 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
 
 from inms.access.rights import OPEN_TO_ALL, SpaceRules
 from inms.errors import SettingsError
@@ -87,6 +95,8 @@ class Policy(_Section):
     max_depth: int = Field(3, ge=0)
     secrets: Annotated[Literal["reject", "redact"], AnySpelling] = "reject"
     redact_personal_data: bool = True
+    public_values: list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = []
+    name_model: str | None = Field(default=None, min_length=1)
     domains: dict[Name, DomainPolicy] = {}
     agents: dict[Name, AgentPolicy] = {}
     new_spaces: dict[Literal["team", "private", "task"], SpaceDefaults] = {}

@@ -5,7 +5,7 @@ from functools import partial
 
 from inms.access.policy import Policy
 from inms.errors import InputError, SettingsError
-from inms.ingest.personal_data import without_personal_data
+from inms.ingest.personal_data import Detail, find_details, redact_around, without_personal_data
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.limits import checked_text
 from inms.protocols import Redact
@@ -45,5 +45,12 @@ class Screening:
             )
         # A tenant's agents need their customer's address, and nobody else reads it.
         if policy.redact_personal_data and space == COMMON_SPACE and tenant == NO_TENANT:
-            return checked_text(self._redact(text), "result of redact=")
+            return redact_around(policy.public_values, text, self._redacted)
         return text
+
+    def find_personal_details(self, text: str, policy: Policy) -> list[Detail]:
+        """In order, and without overlaps. Call it in the background: the first call loads word lists."""
+        return find_details(text, policy.public_values, policy.name_model)
+
+    def _redacted(self, text: str) -> str:
+        return checked_text(self._redact(text), "result of redact=")

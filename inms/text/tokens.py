@@ -53,3 +53,9 @@ def clip(text: str, budget: int) -> str:
     kept = min(budget, len(ids)) - 1
     start, end = ids[: kept - kept // 3], ids[len(ids) - kept // 3 :]
     return " … ".join(encoding.decode(part, errors="ignore") for part in (start, end))
+
+
+def frequency_rank(word: str) -> float:
+    """Lower for a more frequent word, and infinite for one too rare to have a token of its own."""
+    ids = _encoding().encode_ordinary(f" {word}")
+    return ids[0] if len(ids) == 1 else float("inf")

@@ -1,6 +1,7 @@
 """The default redaction of personal data: e-mail addresses and card numbers."""
 
 import re
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 _ADDRESS = re.compile(
@@ -24,6 +25,29 @@ _CARD = re.compile(
 
 def without_personal_data(text: str) -> str:
     return _CARD.sub(_without_card, _ADDRESS.sub(_without_address, text) if "@" in text else text)
+
+
+def redact_around(public_values: Sequence[str], text: str, redact: Callable[[str], str]) -> str:
+    """Redact only the text between the public values, so that any function keeps them."""
+    if not public_values:
+        return redact(text)
+    parts = whole_values(public_values).split(text)
+    return "".join(part if place % 2 or not part else redact(part) for place, part in enumerate(parts))
+
+
+def whole_values(values: Sequence[str]) -> re.Pattern[str]:
+    """Matches each value in any case, but not as a part of a longer word, address or card number."""
+    longest_first = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
+    return re.compile(
+        rf"(?<![\w@.+-])(?<!\d{{4}} (?=\d{{4}}))({longest_first})(?![\w@]|[.+-]\w|(?<=\d{{4}}) \d{{4}})",
+        re.IGNORECASE | re.ASCII,
+    )
+
+
+def find_redactable(text: str) -> Iterator[tuple[str, int, int]]:
+    """The kind and the span of all that `without_personal_data` would replace."""
+    for kind, pattern, replace in (("email", _ADDRESS, _without_address), ("card", _CARD, _without_card)):
+        yield from ((kind, *found.span()) for found in pattern.finditer(text) if replace(found) != found[0])
 
 
 def _without_address(found: re.Match[str]) -> str:
