@@ -8,11 +8,15 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Unpack
 
+from inms.access.audiences import passage_audience, user_audience
 from inms.access.management import AnyMemory
 from inms.access.rights import Actor
 from inms.access.scope import Scope, checked_preference
 from inms.errors import AccessError, InputError
 from inms.ingest.admission import new_pair
+from inms.ingest.context import RunContext
+from inms.ingest.passages import passages_seen
+from inms.ingest.sharing import Sharing
 from inms.ledger.changes import State, read_state
 from inms.limits import checked_k, checked_name, checked_space, checked_string, checked_tenant, checked_text
 from inms.moderation.review import Review
@@ -20,12 +24,13 @@ from inms.moderation.review_store import ReviewScope
 from inms.options import ReadOptions, WriteOptions, public_api
 from inms.parts import Parts
 from inms.runtime import monitoring
+from inms.settings import RunSettings
 from inms.text.fingerprints import instructions_version
 from inms.trajectories.guidance import Guidance
 from inms.trajectories.guide import ROLLED_OUT_RANKS, Replay, Request, checked_moment
 from inms.trajectories.steps import Steps, checked_names, checked_run
 from inms.trajectories.store import Consumer
-from inms.types import Explanation, Grant, Hit, Pair, Record, RunNote, Submission, Verdict
+from inms.types import Explanation, Grant, Hit, Pair, Passage, Record, RunNote, Submission, Verdict
 
 
 class RecallOptions(ReadOptions, total=False):
@@ -81,6 +86,8 @@ class Agent:
         answer: str,
         *,
         tenant: str | None = None,
+        user: str | None = None,
+        expires: datetime | timedelta | None = None,
         common: bool = False,
         space: str | None = None,
         model: str | None = None,
@@ -91,10 +98,14 @@ class Agent:
     ) -> Verdict:
         """Put a pair through the gate, and wait for the verdict.
 
+        This is your own decision to share the pair, so the plugins' rules on private and dated answers do not apply.
+
         Args:
             prompt: The question.
             answer: Its answer.
             tenant: Only readers who name this tenant see the pair.
+            user: Only readers who name this user see the pair.
+            expires: When the pair stops being shown, or how long from now. By default it does not.
             common: Confirms that a pair with no tenant is for everyone, in a domain that has tenants.
             space: Write here, in place of the agent's own space.
             model: The model that wrote the answer.
@@ -108,6 +119,8 @@ class Agent:
         """
         options = WriteOptions(
             tenant=tenant,
+            user=user,
+            expires=expires,
             common=common,
             space=space,
             model=model,
@@ -170,6 +183,7 @@ class Agent:
         *,
         k: int = 3,
         tenant: str | None = None,
+        user: str | None = None,
         domains: Sequence[str] | str | None = None,
         only: Mapping[str, Sequence[str] | str] | None = None,
         exclude: Mapping[str, Sequence[str] | str] | None = None,
@@ -182,6 +196,7 @@ class Agent:
             prompt: The question.
             k: The most memories to return, up to 100.
             tenant: See this tenant's pairs as well as the common ones.
+            user: See this user's private pairs as well.
             domains: Read these domains in place of the agent's own; "*" reads all.
             only: Keep to memories with this provenance, as in `{"author": ["alice"]}`.
             exclude: Leave out memories with this provenance.
@@ -196,20 +211,14 @@ class Agent:
         """
         options = ReadOptions(
             tenant=tenant,
+            user=user,
             domains=domains,
             only=only,
             exclude=exclude,
             discount=discount,
             min_confidence=min_confidence,
         )
-        private = {"prompt": checked_string(prompt, "prompt"), "tenant": checked_tenant(tenant)}
-        with monitoring.observed(
-            "recall", private=private, agent=self.name, domain=self.domain, k=checked_k(k)
-        ) as span:
-            state, scope = self._scope(options)
-            hits = self._parts().recall(state, prompt, scope, k)
-            monitoring.note_found(span, [hit.id for hit in hits], self.domain)
-        return hits
+        return self._recall(prompt, k, options)
 
     def explain(self, prompt: str, *, k: int = 3, **options: Unpack[ReadOptions]) -> list[Explanation]:
         """Show why `recall` ranks memories as it does.
@@ -228,19 +237,20 @@ class Agent:
         state, scope = self._scope(options)
         return self._parts().recall.explain(state, checked_string(prompt, "prompt"), scope, checked_k(k))
 
-    def get(self, id: str, *, tenant: str | None = None) -> Record | None:
+    def get(self, id: str, *, tenant: str | None = None, user: str | None = None) -> Record | None:
         """Read one memory with its provenance.
 
         Args:
             id: The memory's id.
             tenant: Needed to read a memory of this tenant.
+            user: Needed to read a memory that is private to this user.
 
         Returns:
             The memory, or None if there is none that the agent may read.
         """
         return (
             self._parts()
-            .access_control.read([checked_name(id, "id")], self._scope({"tenant": tenant})[1])
+            .access_control.read([checked_name(id, "id")], self._scope({"tenant": tenant, "user": user})[1])
             .get(id)
         )
 
@@ -548,16 +558,40 @@ class Agent:
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, domain={self.domain!r})"
 
+    def _recall(
+        self, prompt: str, k: int, options: ReadOptions, passages: Sequence[Passage] = ()
+    ) -> list[Hit]:
+        private = {
+            "prompt": checked_string(prompt, "prompt"),
+            "tenant": checked_tenant(options.get("tenant")),
+        }
+        with monitoring.observed(
+            "recall", private=private, agent=self.name, domain=self.domain, k=checked_k(k)
+        ) as span:
+            state, scope = self._scope(options, passages)
+            hits = self._parts().recall(state, prompt, scope, k)
+            monitoring.note_found(span, [hit.id for hit in hits], self.domain)
+        return hits
+
     def _submit(
-        self, prompt: str, answer: str, options: WriteOptions, run: RunNote | None = None
+        self,
+        prompt: str,
+        answer: str,
+        options: WriteOptions,
+        sharing: Sharing | None = None,
+        run: RunNote | None = None,
     ) -> Future[Verdict]:
-        pair = self._pair(prompt, answer, options, run.id if run else None)
+        pair = _shared(self._pair(prompt, answer, options, run.id if run else None), sharing)
         return self._parts().worker.judge_later([pair], self._submission(options)._replace(run=run))[0]
 
-    def _record(self, task: str, steps: Steps, options: RecordOptions, *, wait: bool) -> Future[Verdict]:
+    def _record(
+        self, task: str, steps: Steps, options: RecordOptions, sharing: Sharing | None = None, *, wait: bool
+    ) -> Future[Verdict]:
         run = checked_run(steps, options.get("outcome", ""), options.get("success"), options.get("reward"))
         pair = self._pair(checked_text(task, "task"), "", options, _checked_run_id(options.get("run_id")))
-        return self._parts().recorder.record(pair, run, self._submission(options), wait=wait)
+        return self._parts().recorder.record(
+            _shared(pair, sharing), run, self._submission(options), wait=wait
+        )
 
     def _submission(self, options: WriteOptions) -> Submission:
         return Submission(options.get("common", False), self._instructions_text)
@@ -580,12 +614,16 @@ class Agent:
             )
         return replace(pair, run_id=run_id, instructions=self.instructions, unreviewed=self._actor.background)
 
-    def _scope(self, options: ReadOptions) -> tuple[State, Scope]:
+    def _scope(self, options: ReadOptions, passages: Sequence[Passage] = ()) -> tuple[State, Scope]:
         """The ledger's state, and what the agent may read in it."""
         parts = self._parts()
         state, domains = read_state(parts.database), self._domains(options.get("domains"))
         scope = parts.access_control.scope(self._actor, domains, checked_tenant(options.get("tenant")), state)
-        return state, scope._replace(preference=checked_preference(options))
+        own = [] if options.get("user") is None else [user_audience(checked_name(options["user"], "user"))]
+        audiences = tuple(dict.fromkeys((*own, *map(passage_audience, passages))))
+        return state, scope._replace(
+            preference=checked_preference(options), audiences=audiences, passages=passages
+        )
 
     def _domains(self, domains: Sequence[str] | str | None) -> tuple[str, ...] | None:
         if domains is None:
@@ -601,16 +639,28 @@ class Agent:
         return Request(state, scope, consumer, now, actions, None if tools is None else frozenset(tools))
 
 
-def submit_run(
-    agent: Agent, prompt: str, answer: str, options: WriteOptions, run: RunNote
+# The plugins reach an agent through these functions, which know of a run's context. They are not public.
+
+
+def recall_for_run(agent: Agent, prompt: str, settings: RunSettings, context: RunContext) -> list[Hit]:
+    return agent._recall(prompt, settings.k, settings.read_options(), passages_seen(context))
+
+
+def submit_pair(
+    agent: Agent, prompt: str, answer: str, options: WriteOptions, sharing: Sharing, run: RunNote | None
 ) -> Future[Verdict]:
-    """`Agent.submit` for a plugin, whose run is recorded in the same transaction as its pair. It is not public."""
-    return agent._submit(prompt, answer, options, run)
+    """The run is recorded in the same transaction as its pair."""
+    return agent._submit(prompt, answer, options, sharing, run)
 
 
-def submit_trajectory(agent: Agent, task: str, steps: Steps, options: RecordOptions) -> Future[Verdict]:
-    """`Agent.record` for a plugin, which must not wait for the judge. It is not public."""
-    return agent._record(task, steps, options, wait=False)
+def submit_trajectory(
+    agent: Agent, task: str, steps: Steps, options: RecordOptions, sharing: Sharing
+) -> Future[Verdict]:
+    return agent._record(task, steps, options, sharing, wait=False)
+
+
+def _shared(pair: Pair, sharing: Sharing | None) -> Pair:
+    return replace(pair, **sharing._asdict()) if sharing else pair
 
 
 def _checked_run_id(run_id: str | None) -> str | None:

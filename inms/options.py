@@ -7,7 +7,7 @@ import difflib
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
 from uuid import UUID
@@ -96,6 +96,7 @@ class ReadOptions(ProvenanceOptions, total=False):
     """The keywords of `Agent.recall` that say what may be read."""
 
     tenant: str | None
+    user: str | None
     domains: Sequence[str] | str | None
 
 
@@ -103,6 +104,8 @@ class WriteOptions(TypedDict, total=False):
     """The keywords of `Agent.remember`."""
 
     tenant: str | None
+    user: str | None
+    expires: datetime | timedelta | None
     common: bool
     space: str | None
     model: str | None

@@ -31,6 +31,7 @@ from inms.ledger.opening import open_ledger
 from inms.ledger.records import RecordReader
 from inms.moderation.conflicts import ConflictDetector
 from inms.moderation.erasure import Erasure
+from inms.moderation.invalidation import Invalidation
 from inms.moderation.pruning import Pruner
 from inms.moderation.retraction import Retractions
 from inms.moderation.review import Review
@@ -112,7 +113,15 @@ class Parts:
         verdicts = VerdictStore(database, self.clock)
         self.worker = Worker(
             Admission(self.pending, access, self._screening, self.gate),
-            Judging(self.gate, self.embedder, access, self.pending, verdicts, self._detector.prepare),
+            Judging(
+                self.gate,
+                self.embedder,
+                access,
+                self.pending,
+                self._screening,
+                verdicts,
+                self._detector.prepare,
+            ),
             self.gate,
             self.leases,
             self.settings,
@@ -160,6 +169,7 @@ class Parts:
         )
         self.retractions = Retractions(database, records, changes, access, self._detector, self.clock)
         self.pruner = Pruner(database, records, changes, self.access_store, self._search, self.clock)
+        self.invalidation = Invalidation(database, changes, self.clock)
         self.erasure = Erasure(database, changes, self.index)
 
     def _background_tasks(self) -> list[BackgroundTask]:

@@ -14,6 +14,7 @@ from inms.access.management import Access
 from inms.access.rights import Actor
 from inms.agent import Agent
 from inms.errors import InmsError, InputError, SettingsError
+from inms.ingest.causes import CAUSES
 from inms.ingest.secrets import without_secrets
 from inms.learning.management import Learning
 from inms.learning.store import add_feedback
@@ -39,6 +40,7 @@ from inms.types import (
     Record,
     Retraction,
     RunRecord,
+    SharingCount,
     Stats,
     Trace,
 )
@@ -170,27 +172,48 @@ class SharedMemory:
             add_feedback(change, checked_name(id, "id"), bool(good))
         self._parts.lifecycle.wake()
 
-    def forget(self, id: str | None = None, *, tenant: str | None = None, by: str = OPERATOR) -> int:
+    def forget(
+        self, id: str | None = None, *, tenant: str | None = None, user: str | None = None, by: str = OPERATOR
+    ) -> int:
         """Remove memories for every reader, and for good. `purge` then erases their text from disk.
 
         Args:
             id: One memory to forget.
             tenant: Forget all of this tenant's memories and runs.
+            user: Forget this user's runs and all that they left, private or shared. With `tenant`, only there.
             by: Who is acting, for the audit trail.
 
         Returns:
             How many memories were forgotten.
 
         Raises:
-            InputError: Not exactly one of `id` and `tenant` was given, or the pool has no such memory.
+            InputError: Nothing was named, an id was given with a tenant or user, or the pool has no such memory.
         """
-        if (id is None) == (tenant is None):
+        if (id is None) == (tenant is None and user is None):
             raise InputError(
-                f"forget() was given the id {id!r} and the tenant {tenant!r}. Pass one of the two."
+                f"forget() was given the id {id!r}, the tenant {tenant!r} and the user {user!r}. "
+                "Pass one of the two: an id, or a tenant or user."
             )
-        if id is None:
+        if id is not None:
+            return self._parts.erasure.forget_memory(checked_name(id, "id"), by)
+        if user is None:
             return self._parts.erasure.forget_tenant(checked_name(tenant, "tenant"), by)
-        return self._parts.erasure.forget_memory(checked_name(id, "id"), by)
+        within = None if tenant is None else checked_name(tenant, "tenant")
+        return self._parts.erasure.forget_user(checked_name(user, "user"), within, by)
+
+    def invalidate(self, *, document: str, by: str = OPERATOR) -> int:
+        """Stop showing the answers that rest on a document, because it has changed or gone.
+
+        Args:
+            document: Its source (such as a file's path), one passage's id, or one passage's whole text.
+            by: Who is acting, for the audit trail.
+
+        Returns:
+            How many answers expired. With 0, the log says that none rests on that document.
+        """
+        if not (count := self._parts.invalidation.invalidate(checked_text(document, "document"), by)):
+            failures.logger.warning("INMS invalidate() found no live answer that rests on that document.")
+        return count
 
     def purge(self, *, by: str = OPERATOR) -> int:
         """Erase from the pool's files all that was forgotten or pruned. The index is rebuilt in the background.
@@ -424,6 +447,11 @@ class SharedMemory:
             judge_calls_today=parts.budget.spent_today(),
             embedder=parts.embedder.recorded_name(),
             failures=failures.counts(),
+            sharing={
+                cause: SharingCount(count=count, **CAUSES[cause]._asdict())
+                for cause, count in parts.records.sharing_counts().most_common()
+                if cause in CAUSES
+            },
         )
 
     def close(self, timeout: float = 10) -> None:

@@ -43,6 +43,7 @@ class Verdict:
         id: The memory's id, or None if nothing was stored.
         score: From 0 to 100, or None if no judge scored it.
         ranges: The lowest and highest points that the judge gave for each criterion.
+        sharing: Why the pair is not simply shared with everyone, such as "tool" or "moment". None if it is.
     """
 
     status: VerdictStatus
@@ -50,6 +51,7 @@ class Verdict:
     id: str | None = None
     score: float | None = None
     ranges: Ranges = field(default_factory=dict)
+    sharing: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,17 +63,22 @@ class Marked:
         evidence: What its writer says that it rests on.
         conflicts: The ids of the memories that contradict it.
         unreviewed: Whether it is a background agent's work that nobody has reviewed.
+        sharing: Why it is not simply shared with everyone, as in `Verdict.sharing`.
+        age_note: For a private or expiring answer, a warning that it may be out of date.
     """
 
     confidence: float | None = None
     evidence: str | None = None
     conflicts: tuple[str, ...] = ()
     unreviewed: bool = False
+    sharing: str | None = None
+    age_note: str = ""
 
     @property
     def mark(self) -> str:
         """These caveats as one line, to show wherever the memory is shown. Empty for most memories."""
         notes = (
+            self.age_note,
             "" if self.confidence is None else f"confidence {self.confidence:.0%}",
             "another memory contradicts it" if self.conflicts else "",
             "unreviewed background work" if self.unreviewed else "",
@@ -140,6 +147,9 @@ class Record(Marked):
     label: str | None = None
     reviewer: str | None = None
     superseded_by: str | None = None
+    user: str | None = None
+    audience: str = ""
+    expires_at: datetime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,6 +166,18 @@ class RunRecord:
     pair_id: str | None
     status: str
     reason: str
+    user: str | None = None
+    sharing: str | None = None
+    withheld: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharingCount:
+    """How often one rule on sharing has applied, what it means, and the setting that would change it."""
+
+    count: int
+    meaning: str
+    setting: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +194,7 @@ class Stats:
     judge_calls_today: int
     embedder: str | None
     failures: Mapping[str, int]
+    sharing: Mapping[str, SharingCount] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -292,6 +315,22 @@ class RankerReport:
     trained_at: datetime | None
 
 
+class Passage(NamedTuple):
+    """A part of a prompt that an answer may rest on: hashes of its text, its id and its source.
+
+    A reader needs a `public` one only if it has other passages with that id or source.
+    """
+
+    digest: str
+    document: str | None = None
+    source: str | None = None
+    public: bool = False
+
+    @property
+    def is_document(self) -> bool:
+        return bool(self.document or self.source)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pair:
     """A pair on its way through the gate. Each field is a column of the ledger."""
@@ -316,6 +355,18 @@ class Pair:
     label: str | None = None
     unreviewed: bool = False
     needs_review: bool = False
+    share: str = "all"
+    user: str | None = None
+    audience: str = ""
+    passages: tuple[Passage, ...] = ()
+    expires_at: float | None = None
+    expiry_is_fixed: bool = False
+    sharing: str | None = None
+    task: str | None = None
+
+    def __post_init__(self) -> None:
+        # From the ledger or a file, they come as lists.
+        object.__setattr__(self, "passages", tuple(Passage(*passage) for passage in self.passages))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -329,6 +380,9 @@ class RunNote:
     created_at: float
     memory_ids: tuple[str, ...]
     held_out: bool
+    user: str | None = None
+    sharing: str | None = None
+    withheld: str | None = None
 
 
 class Submission(NamedTuple):
@@ -348,6 +402,13 @@ def as_datetime(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)
 
 
+def age_note(created_at: float, is_private: bool, expires_at: float | None) -> str:
+    when = f"{as_datetime(created_at):%Y-%m-%d %H:%M} UTC"
+    if is_private:
+        return f"an earlier answer to this same user, from {when}, which may be out of date"
+    return f"true at {when}, and may have changed" if expires_at else ""
+
+
 def as_datetime_or_none(timestamp: float | None) -> datetime | None:
     return None if timestamp is None else as_datetime(timestamp)
 
@@ -358,3 +419,4 @@ class Assessment(NamedTuple):
     score: float | None
     reason: str
     ranges: Ranges
+    reusable: bool = True

@@ -53,6 +53,8 @@ class AccessRules:
         return Scope(
             domains,
             tenant,
+            passages=(),
+            now=now,
             spaces=tuple(space.name for space in open_to_it),
             kept_since={s.name: since for s in spaces.values() if (since := s.kept_since(now)) is not None},
             handed=tuple(

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, and_, func, or_
+from sqlalchemy import ColumnElement, and_, exists, func, or_
 
+from inms.access.audiences import EVERYONE
 from inms.errors import InputError
 from inms.ledger.database import Database
-from inms.ledger.tables import pairs
+from inms.ledger.tables import pairs, passages
 from inms.limits import checked_confidence
 from inms.options import ProvenanceOptions
 from inms.settings import Discount, Filter
-from inms.types import COMMON_SPACE, NO_TENANT
+from inms.types import COMMON_SPACE, NO_TENANT, Passage
 
 _FILTER = TypeAdapter(Filter)
 _DISCOUNT = TypeAdapter(Discount)
@@ -43,6 +44,11 @@ class Scope(NamedTuple):
     unreviewed: bool = False
     kind: str = "pair"
     preference: Preference = Preference()
+    # The audiences that the reader is in, besides everyone, and the passages that it has (None: do not check).
+    audiences: tuple[str, ...] = ()
+    passages: Sequence[Passage] | None = None
+    # Memories that expired by this time are left out.
+    now: float | None = None
 
 
 class Partition(NamedTuple):
@@ -53,9 +59,17 @@ class Partition(NamedTuple):
     space: str = COMMON_SPACE
     kind: str = "pair"
     unreviewed: bool = False
+    audience: str = EVERYONE
 
     def rows(self) -> list[ColumnElement[bool]]:
         """Whatever is in the partition or has left it: review moves a memory out of an unreviewed one."""
+        if self.audience:
+            # Adding "" keeps SQLite to the index on audience.
+            names = ("tenant", "space", "kind", *(["domain"] if self.domain else []))
+            return [
+                pairs.c.audience == self.audience,
+                *(pairs.c[name] + "" == getattr(self, name) for name in names),
+            ]
         if self.domain is None:
             # Adding "" keeps SQLite to the index on seq.
             return [
@@ -66,7 +80,11 @@ class Partition(NamedTuple):
         return [pairs.c[name] == getattr(self, name) for name in ("domain", "tenant", "space", "kind")]
 
     def holds(self) -> ColumnElement[bool]:
-        return and_(pairs.c.status == "accepted", pairs.c.unreviewed == self.unreviewed)
+        return and_(
+            pairs.c.status == "accepted",
+            pairs.c.unreviewed == self.unreviewed,
+            pairs.c.audience + "" == self.audience,
+        )
 
 
 def checked_preference(options: ProvenanceOptions) -> Preference:
@@ -80,7 +98,8 @@ def checked_preference(options: ProvenanceOptions) -> Preference:
 
 def partitions_of(scope: Scope) -> list[Partition]:
     return [
-        Partition(domain, tenant, space, scope.kind, unreviewed)
+        Partition(domain, tenant, space, scope.kind, unreviewed, audience)
+        for audience in {EVERYONE, *scope.audiences}
         for domain in ((None,) if scope.domains is None else scope.domains)
         for tenant in {NO_TENANT, scope.tenant}
         for space in scope.spaces
@@ -88,33 +107,54 @@ def partitions_of(scope: Scope) -> list[Partition]:
     ]
 
 
-def narrowing_conditions(scope: Scope) -> list[ColumnElement[bool]]:
-    """What narrows the scope within its partitions. For most readers, nothing."""
+def narrowing_conditions(database: Database, scope: Scope) -> list[ColumnElement[bool]]:
+    """What narrows the scope within its partitions."""
     kept = [
         or_(pairs.c.space != space, pairs.c.created_at >= since) for space, since in scope.kept_since.items()
     ]
+    if scope.now is not None:
+        kept.append(unexpired(scope.now))
+    # A reader in no audience but everyone has no passages, and sees only pairs that need none.
+    if scope.passages is not None and (scope.passages or scope.audiences):
+        kept.append(_has_passages(database, scope.passages))
     return kept + _preferred(scope.preference)
+
+
+def unexpired(now: float) -> ColumnElement[bool]:
+    return or_(pairs.c.expires_at.is_(None), pairs.c.expires_at > now)
 
 
 def is_handed(database: Database, scope: Scope) -> ColumnElement[bool]:
     return database.among(pairs.c.parent_id if scope.kind == "step" else pairs.c.id, list(scope.handed))
 
 
-def readable_if_granted(scope: Scope) -> ColumnElement[bool]:
+def readable_if_granted(database: Database, scope: Scope) -> ColumnElement[bool]:
     """All that decides a read but the space and the domain. A handover lifts only those two."""
     reviewed = [] if scope.unreviewed else [~pairs.c.unreviewed]
     return and_(
         pairs.c.status == "accepted",
         pairs.c.tenant.in_({NO_TENANT, scope.tenant}),
         *reviewed,
-        *narrowing_conditions(scope),
+        pairs.c.audience.in_({EVERYONE, *scope.audiences}),
+        *narrowing_conditions(database, scope),
     )
 
 
 def readable(database: Database, scope: Scope) -> ColumnElement[bool]:
     """For reads by id, in any domain."""
     granted = or_(database.among(pairs.c.space, list(scope.spaces)), is_handed(database, scope))
-    return and_(granted, readable_if_granted(scope))
+    return and_(granted, readable_if_granted(database, scope))
+
+
+def _has_passages(database: Database, seen: Sequence[Passage]) -> ColumnElement[bool]:
+    def among_seen(name: str) -> ColumnElement[bool]:
+        # Adding "" keeps SQLite to the index on pair_id.
+        return database.among(
+            passages.c[name] + "", [value for each in seen if (value := getattr(each, name))]
+        )
+
+    needed = or_(~passages.c.public, among_seen("document"), among_seen("source"))
+    return ~exists().where(passages.c.pair_id == pairs.c.id, ~among_seen("digest"), needed)
 
 
 def _checked(shape: TypeAdapter[Any], value: object, name: str, example: str) -> Any:

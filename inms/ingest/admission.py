@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from inms.access.audiences import EVERYONE, user_audience
 from inms.access.control import AccessControl, WritePermission
 from inms.access.policy import Policy
 from inms.access.rights import Actor, SpaceRules
@@ -18,6 +19,7 @@ from inms.ingest.secrets import without_secrets
 from inms.ingest.trajectories import junk_trajectory_reason
 from inms.limits import (
     checked_confidence,
+    checked_expiry,
     checked_ids,
     checked_name,
     checked_note,
@@ -150,6 +152,7 @@ def new_pair(
     tenant, model, evidence = options.get("tenant"), options.get("model"), options.get("evidence")
     if options.get("common") and tenant is not None:
         raise InputError(f"A pair cannot be both common and for the tenant {tenant!r}. Pass one of the two.")
+    user = None if options.get("user") is None else checked_name(options["user"], "user")
     premises = checked_ids(options.get("derived_from", ()), "derived_from")
     return Pair(
         id=uuid.uuid4().hex,
@@ -163,6 +166,10 @@ def new_pair(
         model=None if model is None else checked_name(model, "model"),
         sources=tuple(dict.fromkeys(checked_ids(options.get("sources", ()), "sources") + premises)),
         derived_from=premises,
+        user=user,
+        audience=user_audience(user) if user else EVERYONE,
+        sharing="user" if user else None,
+        expires_at=checked_expiry(options.get("expires"), created_at),
         space=checked_space(space if options.get("space") is None else options["space"], author),
         confidence=checked_confidence(options.get("confidence"), "confidence"),
         evidence=None if evidence is None else checked_note(evidence, "evidence").strip() or None,

@@ -21,6 +21,8 @@ class StoredPair(NamedTuple):
     unreviewed: bool
     needs_review: bool
     superseded_by: str | None
+    expires_at: float | None = None
+    sharing: str | None = None
 
     def verdict(self) -> Verdict:
         if self.status == "forgotten":
@@ -30,7 +32,14 @@ class StoredPair(NamedTuple):
             return Verdict(status="rejected", id=self.id, score=self.score, reason=reason)
         ranges = {name: (low, high) for name, (low, high) in (self.ranges or {}).items()}
         status = cast(VerdictStatus, "accepted" if self.status == "superseded" else self.status)
-        return Verdict(status=status, id=self.id, score=self.score, reason=self.reason, ranges=ranges)
+        return Verdict(
+            status=status,
+            id=self.id,
+            score=self.score,
+            reason=self.reason,
+            ranges=ranges,
+            sharing=self.sharing,
+        )
 
 
 class RetractedCopy(NamedTuple):
@@ -84,6 +93,7 @@ def duplicate_of(stored: StoredPair) -> Verdict:
 def _is_hidden(stored: StoredPair, offered: Pair, conditions: Conditions) -> bool:
     """Whether the new pair's readers would be unable to recall the stored one."""
     expired = conditions.kept_since is not None and stored.created_at < conditions.kept_since
+    expired |= stored.expires_at is not None and stored.expires_at <= offered.created_at
     # A pair that only waits for a conflict to be resolved does not count: the new one would meet the same conflict.
     in_review = stored.status in ("review", "pending") and stored.needs_review
     restricted = in_review or (stored.unreviewed and not offered.unreviewed)

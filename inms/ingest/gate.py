@@ -2,6 +2,7 @@
 
 import hashlib
 
+from inms.ingest.causes import explain
 from inms.ingest.judges.kinds import RubricJudge, choose_judge
 from inms.ingest.judges.rubrics import Rubrics
 from inms.limits import without_unstorable
@@ -43,11 +44,13 @@ class Gate:
         score, threshold = assessment.score, self.threshold(pair.domain)
         passes = score is None or score >= threshold
         summary = "" if score is None else f"It scored {score:g}; {threshold:g} is needed."
+        sharing = explain(pair.sharing) if pair.sharing and passes else ""
         return Verdict(
+            sharing=pair.sharing,
             status="rejected" if not passes else "review" if pair.needs_review else "accepted",
             id=pair.id,
             score=score,
-            reason=without_unstorable(f"{summary} {assessment.reason}".strip()),
+            reason=without_unstorable(f"{summary} {assessment.reason} {sharing}".strip()),
             ranges=assessment.ranges,
         )
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from inms.access.audiences import NOBODY
 from inms.access.control import AccessControl
 from inms.access.policy import Policy
 from inms.errors import EmbedderMismatchError, describe
 from inms.ingest.gate import Gate
 from inms.ingest.judges.kinds import JudgeStrength
-from inms.ingest.lineage import Source, lineage_of, sources_of
+from inms.ingest.lineage import Source, changes_a_fact, is_first_hand, lineage_of, sources_of
 from inms.ingest.pending import PendingStore
+from inms.ingest.screening import Screening
+from inms.ingest.sharing import made_private, reviewed
 from inms.ingest.trajectories import assess_all, step_keys
 from inms.ingest.verdicts import ConflictCheck, Decision, VerdictStore
 from inms.learning.terms import answer_terms, overlaps
@@ -19,6 +23,8 @@ from inms.runtime import failures, monitoring
 from inms.runtime.model_calls import BudgetSpentError
 from inms.types import Assessment, Pair, Vectors, Verdict, VerdictStatus
 
+_INHERITED = ("confidence", "user", "audience", "passages", "expires_at", "sharing")
+
 
 @dataclass(eq=False)
 class Judging:
@@ -26,6 +32,7 @@ class Judging:
     _embedder: PoolEmbedder
     _access: AccessControl
     _pending: PendingStore
+    _screening: Screening
     _verdicts: VerdictStore
     _conflict_check: Callable[[Pair, Vectors, Policy], ConflictCheck | None]
 
@@ -51,32 +58,48 @@ class Judging:
 
     def _decisions(self, waiting: Sequence[Pair]) -> list[Decision]:
         policy, known = self._access.rules().policy, self._pending.sources(waiting)
+        find_details = partial(self._screening.find_personal_details, policy=policy)
         decisions: dict[str, Decision] = {}
         depths: dict[str, int] = {}
-        to_judge = []
+        to_judge: list[tuple[Pair, Pair]] = []
         for offered in waiting:
-            found = lineage_of(offered, sources_of(offered, known), policy.max_depth)
-            pair, depths[offered.id] = replace(offered, confidence=found.confidence), found.depth
+            sources = sources_of(offered, known)
+            found = lineage_of(offered, sources, policy.max_depth)
+            pair = reviewed(replace(offered, confidence=found.confidence), sources, find_details)
+            depths[pair.id] = found.depth
             if pair.id in known:
                 # What it inherits must pass on to a later pair of this batch.
-                known[pair.id] = known[pair.id]._replace(confidence=found.confidence, depth=found.depth)
-            if found.refusal:
-                decisions[pair.id] = _unscored(pair, "rejected", found.refusal, None)
+                inherited = {name: getattr(pair, name) for name in _INHERITED}
+                known[pair.id] = known[pair.id]._replace(depth=found.depth, **inherited)
+            if found.refusal or pair.audience == NOBODY:
+                decisions[pair.id] = _unscored(pair, "rejected", found.refusal or "", None)
             else:
-                to_judge.append(pair)
+                to_judge.append((offered, pair))
         if to_judge:
             # Embedding comes first, so that no judge call is spent on a pair that cannot be indexed.
-            vectors = self._embedder.embed([pair.prompt for pair in to_judge])
-            for pair, assessment, vector in zip(
-                to_judge, assess_all(to_judge, self._gate.judge), vectors, strict=True
-            ):
-                standing = self._first_standing(pair, sources_of(pair, known))
+            vectors = self._embedder.embed([pair.prompt for _, pair in to_judge])
+            # The judge needs the values that a shared trajectory goes without.
+            assessments = assess_all([offered for offered, _ in to_judge], self._gate.judge)
+            for (offered, pair), assessment, vector in zip(to_judge, assessments, vectors, strict=True):
+                standing = self._first_standing(offered, sources_of(pair, known))
                 decisions[pair.id] = self._scored(pair, assessment, vector, policy)._replace(
                     standing=standing
                 )
-        return [decisions[pair.id]._replace(depth=depths[pair.id]) for pair in waiting]
+        return [
+            decisions[pair.id]._replace(
+                depth=depths[pair.id], rewritten=_differs(pair, decisions[pair.id].pair)
+            )
+            for pair in waiting
+        ]
 
     def _scored(self, pair: Pair, assessment: Assessment, vector: Vectors, policy: Policy) -> Decision:
+        if (
+            not assessment.reusable
+            and pair.share == "reusable"
+            and pair.kind == "pair"
+            and pair.sharing is None
+        ):
+            pair = made_private(pair, "not_reusable")
         gate, verdict = self._gate, self._gate.verdict(pair, assessment)
         decision = Decision(
             pair, verdict, gate.judge.name, gate.id(pair.domain), gate.rubric_version(pair.domain)
@@ -92,10 +115,23 @@ class Judging:
 
         Otherwise copies would pass for agreement and crowd out what they copied. The local judge cannot tell.
         """
-        if self._gate.judge.strength != JudgeStrength.LOCAL or not sources or pair.kind != "pair":
+        sources = [source for source in sources if not changes_a_fact(pair, source)]
+        if (
+            self._gate.judge.strength != JudgeStrength.LOCAL
+            or not sources
+            or pair.kind != "pair"
+            or is_first_hand(pair)
+        ):
             return 0
         answers = [pair.answer, *(source.answer for source in sources)]
         return -float(overlaps([answer_terms(answer) for answer in answers])[0, 1:].max())
+
+
+def _differs(offered: Pair, checked: Pair) -> bool:
+    return any(
+        getattr(offered, name) != getattr(checked, name)
+        for name in ("prompt", "answer", "evidence", "audience")
+    )
 
 
 def _unscored(pair: Pair, status: VerdictStatus, reason: str, judge: str | None) -> Decision:

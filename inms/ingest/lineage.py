@@ -6,7 +6,7 @@ the answer draws on it, and one that the writer names in `derived_from` always c
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inms.text.comparison import answers_conflict, content_words, is_code, is_reordered, share_within
 from inms.types import COMMON_SPACE, NO_TENANT, Pair
@@ -31,6 +31,11 @@ class Source(NamedTuple):
     confidence: float | None
     depth: int
     space: str = COMMON_SPACE
+    user: str | None = None
+    audience: str = ""
+    passages: Sequence[Sequence[Any]] = ()
+    expires_at: float | None = None
+    sharing: str | None = None
     # Forgotten on request, and not by pruning or with its task.
     erased: bool = False
 
@@ -51,6 +56,10 @@ def sources_of(pair: Pair, known: Mapping[str, Source]) -> list[Source]:
     return [known[id] for id in pair.sources if id in known]
 
 
+def is_first_hand(pair: Pair) -> bool:
+    return pair.sharing in ("tool", "public_tool") or any(passage.is_document for passage in pair.passages)
+
+
 def scope_violation(pair: Pair, sources: Sequence[Source]) -> str | None:
     """Why the pair may hold text that must not even be stored where it is going, or None."""
     if any(source.erased and source.id not in pair.derived_from for source in sources):
@@ -66,12 +75,12 @@ def lineage_of(pair: Pair, sources: Sequence[Source], max_depth: int) -> Lineage
     if not sources:
         return Lineage(pair.confidence)
     stated = [source for source in sources if source.id in pair.derived_from]
-    premises = stated + [source for source in sources if _touches(pair, source)]
+    premises = stated + [source for source in sources if may_rest_on(pair, source)]
     marks = [sure for sure in (pair.confidence, *(p.confidence for p in premises)) if sure is not None]
     if pair.kind == "trajectory":
         # A run that follows another's steps has still done the work itself.
         return Lineage(min(marks, default=None))
-    parents = stated + _most_drawn_on(pair, sources)
+    parents = stated + ([] if is_first_hand(pair) else _most_drawn_on(pair, sources))
     depth = max((parent.depth + 1 for parent in parents), default=0)
     return Lineage(min(marks, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
 
@@ -83,7 +92,8 @@ def _refusal(
         return f"It builds on the memory {retracted[0]}, which was retracted."
     # To carry a finding out of a team's or a task's space is to add it where it was not.
     known_there = [source for source in sources if source.space in (pair.space, COMMON_SPACE)]
-    if known_there and _restates(pair, known_there):
+    # An answer with a tool's result or a document of its own behind it is first-hand work, whatever it was shown.
+    if known_there and not is_first_hand(pair) and _restates(pair, known_there):
         return "It restates its sources, and adds nothing to them."
     if depth > max_depth:
         return (
@@ -93,7 +103,7 @@ def _refusal(
     return None
 
 
-def _touches(pair: Pair, source: Source) -> bool:
+def may_rest_on(pair: Pair, source: Source) -> bool:
     """Whether the answer may rest on the source. It errs toward yes: a guess must not be laundered."""
     answer, theirs = content_words(pair.answer), content_words(source.answer)
     said = answer.words - content_words(pair.prompt).words
@@ -103,6 +113,23 @@ def _touches(pair: Pair, source: Source) -> bool:
         or share_within(said or answer.words, theirs.words) >= _TOUCHED
         or bool(said & theirs.names_and_numbers)
     )
+
+
+def repeats_facts(pair: Pair, source: Source) -> bool:
+    """Whether the answer gives a name or number that the source gave, or answers the same question as it did."""
+    said, theirs = (
+        content_words(pair.answer).words - content_words(pair.prompt).words,
+        content_words(source.answer),
+    )
+    repeats = bool(said & theirs.names_and_numbers) or _asks_alike(pair, source)
+    return repeats and not is_code(pair.answer) and not changes_a_fact(pair, source)
+
+
+def changes_a_fact(pair: Pair, source: Source) -> bool:
+    """Whether it answers the source's question with another name or number, or the opposite way."""
+    ours, theirs = content_words(pair.answer), content_words(source.answer)
+    differs = bool(ours.names_and_numbers - source.words - content_words(pair.prompt).words)
+    return _asks_alike(pair, source) and (differs or ours.negated != theirs.negated)
 
 
 def _most_drawn_on(pair: Pair, sources: Sequence[Source]) -> list[Source]:

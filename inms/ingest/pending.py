@@ -16,10 +16,10 @@ from inms.ingest.duplicates import (
     replaces_stored,
 )
 from inms.ingest.lineage import Source
-from inms.ingest.verdicts import STORED_PAIRS, stored_pair
+from inms.ingest.verdicts import STORED_PAIRS, add_passages, stored_pair
 from inms.ledger.changes import append_audit, audit_entry, lock_ledger
 from inms.ledger.database import Database
-from inms.ledger.tables import instructions, lineage, pairs, retracted, retractions, runs, uses
+from inms.ledger.tables import instructions, lineage, pairs, passages, retracted, retractions, runs, uses
 from inms.protocols import Clock
 from inms.text.fingerprints import fingerprint, fingerprint_range, retired_fingerprint
 from inms.types import NO_TENANT, Pair, RunNote, Submission, Verdict
@@ -35,7 +35,7 @@ _PLACE = ("tenant", "domain", "space")
 _DUPLICATE = STORED_PAIRS.where(*(pairs.c[name] == bindparam(name) for name in ("fingerprint", *_PLACE)))
 # A retracted pair may have given up its fingerprint to a later copy, so these are found by their prompt.
 _RETRACTED = (
-    STORED_PAIRS.add_columns(pairs.c.prompt, pairs.c.answer, retractions.c.criteria)
+    STORED_PAIRS.add_columns(pairs.c.prompt, pairs.c.answer, pairs.c.audience, retractions.c.criteria)
     .join(retracted, retracted.c.pair_id == pairs.c.id)
     .join(retractions, retractions.c.id == retracted.c.retraction_id)
     .where(pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")))
@@ -156,7 +156,8 @@ class PendingStore:
             if_unchanged.values(row | {"id": stored.id, "failures": 0, "score": None})
         ).rowcount:
             return duplicate_of(stored)
-        connection.execute(delete(lineage).where(lineage.c.pair_id == stored.id))
+        for table in (lineage, passages):
+            connection.execute(delete(table).where(table.c.pair_id == stored.id))
         return stored.id
 
     def _note_refusal(self, connection: Connection, pair: Pair, cause: str) -> None:
@@ -176,6 +177,7 @@ class PendingStore:
             {"source_id": source, "pair_id": id} for id, p in stored.items() for source in p.sources
         ]:
             connection.execute(self._insert[lineage], links)
+        add_passages(self._database, connection, stored)
         if submission.instructions and stored:
             version = next(iter(stored.values())).instructions
             connection.execute(
@@ -200,7 +202,7 @@ def _row(pair: Pair, assignment: Assignment) -> dict[str, Any]:
     return (
         vars(pair)
         | assignment._asdict()
-        | {"status": "pending", "fingerprint": fingerprint(pair.prompt, pair.answer)}
+        | {"status": "pending", "fingerprint": fingerprint(pair.prompt, pair.answer, pair.audience)}
     )
 
 
@@ -216,6 +218,7 @@ def _find_duplicate(
         copies = [
             RetractedCopy(stored_pair(each), by_id="id" in each.criteria)
             for each in connection.execute(_RETRACTED, row | {"least": least, "greatest": greatest})
-            if each.status == "retracted" and fingerprint(each.prompt, each.answer) == row["fingerprint"]
+            if each.status == "retracted"
+            and fingerprint(each.prompt, each.answer, each.audience) == row["fingerprint"]
         ]
     return stored, existing_verdict(stored, pair, conditions, copies)

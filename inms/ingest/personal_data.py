@@ -2,6 +2,7 @@
 
 import re
 from itertools import pairwise
+from typing import NamedTuple
 
 _ADDRESS = re.compile(
     r"(?:(?<![\w.%+\\-])|(?<=\\[nrt]))(?P<user>[\w.%+-]{1,64}+)@"
@@ -20,6 +21,12 @@ _CARD = re.compile(
     r"(?:\d{14,16}|\d{19}|\d{4}([ .\u00a0-])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?![\w-]|\.\d)",
     re.ASCII,
 )
+
+
+class Detail(NamedTuple):
+    kind: str
+    start: int
+    end: int
 
 
 def without_personal_data(text: str) -> str:

@@ -1,11 +1,12 @@
 """Takes secrets and personal data out of a writer's text, before it reaches the disk or the judge."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
 from inms.access.policy import Policy
 from inms.errors import InputError, SettingsError
-from inms.ingest.personal_data import without_personal_data
+from inms.ingest.personal_data import Detail, without_personal_data
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.limits import checked_text
 from inms.protocols import Redact
@@ -34,6 +35,9 @@ class Screening:
             screened["answer"] = run.mapped(partial(screen, what="run")).to_record()
         screened |= {what: screen(text, what) for what, text in texts.items() if text}
         return replace(pair, **screened)  # type: ignore[arg-type]
+
+    def find_personal_details(self, text: str, policy: Policy) -> list[Detail]:
+        return [Detail("name", *found.span(1)) for found in re.finditer(r"[Mm]y name is (\w+)", text)]
 
     def text(self, text: str, what: str, policy: Policy, space: str, tenant: str) -> str:
         if policy.secrets == "redact":

@@ -28,7 +28,7 @@ def junk_trajectory_reason(task: str, stored_run: str) -> str | None:
 
 def assess_all(waiting: Sequence[Pair], judge: BatchJudge) -> list[Assessment]:
     """The judge's word on pairs, and on those runs whose writer did not say how they went."""
-    shown = [pair if pair.kind == "pair" else _for_judge(pair, judge) for pair in waiting]
+    shown = [_for_judge(pair, judge) for pair in waiting]
     asked = [pair for pair in shown if isinstance(pair, Pair)]
     answers = iter(judge.assess(asked) if asked else ())
     return [next(answers) if isinstance(each, Pair) else each for each in shown]
@@ -41,6 +41,8 @@ def step_keys(pair: Pair, embedder: TextEmbedder) -> list[StepKey]:
 
 
 def _for_judge(pair: Pair, judge: BatchJudge) -> Pair | Assessment:
+    if pair.kind == "pair":
+        return Assessment(None, "It holds no answer to judge.", {}) if pair.sharing == "method" else pair
     run = Trajectory.from_json(pair.answer)
     if run.success:
         return Assessment(None, "Its writer reported success.", {})

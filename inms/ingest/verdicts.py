@@ -1,18 +1,21 @@
 """The ledger's second write for a pair: the gate's verdict, and all that follows from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
+from inms.access.audiences import NOBODY
 from inms.errors import EmbedderMismatchError
-from inms.ingest.duplicates import StoredPair
+from inms.ingest.causes import explain_discarded
+from inms.ingest.duplicates import Conditions, RetractedCopy, StoredPair, existing_verdict
 from inms.ingest.retries import retry_delay
 from inms.ledger.changes import Change, advance, append_audit, audit_entry
 from inms.ledger.database import Database
-from inms.ledger.tables import AnyRow, pack, pairs
+from inms.ledger.tables import AnyRow, pack, pairs, passages, runs
 from inms.protocols import Clock
+from inms.text.fingerprints import fingerprint, retired_fingerprint
 from inms.types import Pair, Vectors, Verdict
 
 # The actor in the audit trail.
@@ -20,9 +23,9 @@ _GATE = "gate"
 
 STORED_PAIRS = select(*(pairs.c[name] for name in StoredPair._fields))
 _UPDATE_ONE = update(pairs).where(pairs.c.id == bindparam("pair_id"))
-_BY_IDS = STORED_PAIRS.add_columns(pairs.c.failures, pairs.c.standing, pairs.c.seq).where(
-    pairs.c.id.in_(bindparam("ids", expanding=True))
-)
+_BY_IDS = STORED_PAIRS.add_columns(
+    pairs.c.failures, pairs.c.standing, pairs.c.seq, pairs.c.fingerprint
+).where(pairs.c.id.in_(bindparam("ids", expanding=True)))
 
 # Finds and resolves a pair's conflicts within the transaction that accepts it, and returns the other sides' ids.
 ConflictCheck: TypeAlias = Callable[[Change], list[str]]
@@ -49,6 +52,8 @@ class Decision(NamedTuple):
     depth: int = 0
     conflict_check: ConflictCheck | None = None
     steps: Sequence[StepKey] = ()
+    # Whether the checks changed the pair's text or audience.
+    rewritten: bool = False
 
 
 class VerdictStore:
@@ -69,14 +74,69 @@ class VerdictStore:
             stored = {row.id: row for row in connection.execute(_BY_IDS, {"ids": ids})}
             pending = [decision for decision in decisions if stored[decision.pair.id].status == "pending"]
             change = Change(self._database, connection, _GATE, self._clock())
+            verdicts = {
+                each.pair.id: verdict
+                for each in pending
+                if (verdict := _discard_or_rewrite(change, each, stored))
+            }
+            pending = [decision for decision in pending if decision.pair.id not in verdicts]
             _write(change, pending, stored, first_seq=state.head - passed + 1)
-            verdicts = {decision.pair.id: _after_conflicts(change, decision) for decision in pending}
+            add_passages(
+                self._database, connection, {decision.pair.id: decision.pair for decision in pending}
+            )
+            verdicts |= {decision.pair.id: _after_conflicts(change, decision) for decision in pending}
         return [verdicts.get(id) or stored_pair(stored[id]).verdict() for id in ids]
 
 
 def stored_pair(row: AnyRow) -> StoredPair:
     """From a row of `STORED_PAIRS`, to which further columns may have been added."""
     return StoredPair(*row[: len(StoredPair._fields)])
+
+
+def add_passages(database: Database, connection: Connection, by_id: Mapping[str, Pair]) -> None:
+    if rows := [
+        passage._asdict() | {"pair_id": id} for id, pair in by_id.items() for passage in pair.passages
+    ]:
+        connection.execute(database.insert(passages).on_conflict_do_nothing(), rows)
+
+
+def _discard_or_rewrite(change: Change, decision: Decision, stored: Mapping[str, AnyRow]) -> Verdict | None:
+    """Store any change that the checks made to a pair's text or audience. A verdict means that it was discarded."""
+    pair = decision.pair
+    if pair.audience == NOBODY:
+        return _discard(change, pair, Verdict(status="skipped", reason=explain_discarded(str(pair.sharing))))
+    new = fingerprint(pair.prompt, pair.answer, pair.audience)
+    if not decision.rewritten or new == stored[pair.id].fingerprint:
+        return None
+    place = (pairs.c[name] == getattr(pair, name) for name in ("tenant", "domain", "space"))
+    for row in change.rows(STORED_PAIRS.where(pairs.c.fingerprint == new, *place)):
+        # Only now does it turn out to be a duplicate. One that was retracted stays out.
+        same, conditions = stored_pair(row), Conditions(decision.gate or "")
+        retracted = [RetractedCopy(same, by_id=True)] if same.status == "retracted" else []
+        if verdict := existing_verdict(same, pair, conditions, retracted):
+            return _discard(change, pair, verdict)
+        change.connection.execute(
+            _UPDATE_ONE, {"pair_id": same.id, "fingerprint": retired_fingerprint(new, same.id)}
+        )
+    texts = {name: getattr(pair, name) for name in ("prompt", "answer", "evidence")}
+    change.connection.execute(_UPDATE_ONE, texts | {"pair_id": pair.id, "fingerprint": new})
+    return None
+
+
+def _discard(change: Change, pair: Pair, verdict: Verdict) -> Verdict:
+    change.forget([pair.id], "discarded", cause=pair.sharing)
+    change.connection.execute(
+        _UPDATE_ONE, {"pair_id": pair.id, "sharing": pair.sharing, "audience": pair.audience}
+    )
+    # A stored verdict's reason may quote its pair, so it is not copied.
+    reason = (
+        verdict.reason if verdict.status != "rejected" else "The same pair was rejected or retracted before."
+    )
+    its_run = update(runs).where(runs.c.id == pair.run_id, runs.c.pair_id == pair.id)
+    change.connection.execute(
+        its_run.values(status=verdict.status, reason=reason, pair_id=verdict.id or pair.id)
+    )
+    return replace(verdict, sharing=pair.sharing)
 
 
 def _write(change: Change, decisions: Sequence[Decision], stored: dict[str, AnyRow], first_seq: int) -> None:
@@ -109,6 +169,11 @@ def _new_values(decision: Decision, row: AnyRow, now: float) -> dict[str, object
         "gate": decision.gate,
         "rubric": decision.rubric,
         "confidence": decision.pair.confidence,
+        **{name: getattr(decision.pair, name) for name in ("user", "audience", "passages", "sharing")},
+        # Its document may have been invalidated while it waited.
+        "expires_at": min(
+            (at for at in (decision.pair.expires_at, row.expires_at) if at is not None), default=None
+        ),
         "depth": decision.depth,
         # Feedback that came while the pair waited knows better than the gate.
         "standing": row.standing or decision.standing,

@@ -124,12 +124,16 @@ class Trainer:
         while page := self._search.accepted_after(seq, pair.seq - 1, _INDEX_PAGE, pair.domain):
             for other in page:
                 index.add(
-                    other.id, (other.space, other.tenant, other.unreviewed), f"{other.prompt}\n{other.answer}"
+                    other.id,
+                    (other.space, other.tenant, other.unreviewed, other.audience),
+                    f"{other.prompt}\n{other.answer}",
                 )
             seq = page[-1].seq
         self._lexical[pair.domain] = pair.seq - 1, index
         # Spares, for those that were removed after they were indexed.
-        audiences = list(product([pair.space], (NO_TENANT, pair.tenant), (False, pair.unreviewed)))
+        audiences = list(
+            product([pair.space], (NO_TENANT, pair.tenant), (False, pair.unreviewed), ("", pair.audience))
+        )
         ids = index.search(f"{pair.prompt}\n{pair.answer}", audiences, CANDIDATES)
         found = self._search.accepted(ids)
         best = [found[id] for id in dict.fromkeys(ids) if id in found][: labellers.LLM_CANDIDATES]

@@ -23,6 +23,7 @@ _EMPTIED = {
     "answer": "",
     "evidence": None,
     "vector": None,
+    "task": None,
     "fingerprint": pairs.c.id,
 }
 

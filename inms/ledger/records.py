@@ -1,5 +1,6 @@
 """Reads memories and runs from the ledger as records, with the open conflicts that each is part of."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -7,12 +8,12 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from inms.ledger.database import Database, equal_to
 from inms.ledger.tables import AnyRow, conflicts, pairs, runs, unpack
-from inms.types import KINDS, STATUSES, Record, RunRecord, Vectors, as_datetime
+from inms.types import KINDS, STATUSES, Record, RunRecord, Vectors, age_note, as_datetime, as_datetime_or_none
 
 _PAGE = 500
 _OLDEST_FIRST = (pairs.c.created_at, pairs.c.id)
 RECORDS = select(
-    *(pairs.c[name] for name in Record.__dataclass_fields__ if name not in ("grant", "conflicts")),
+    *(pairs.c[name].label(name) for name in Record.__dataclass_fields__ if name in pairs.c),
     pairs.c.grant_id.label("grant"),
     pairs.c.clashed,
 )
@@ -26,10 +27,10 @@ OPEN_CONFLICTS = (
     # Adding "" makes SQLite start from the few conflicts, and not from every accepted pair.
     .where(~conflicts.c.dismissed, *((side.c.status + "").in_(IN_CONFLICT) for side in (older, newer)))
 )
+_FROM_THE_PAIR = ("status", "reason", "sharing")
 _RUNS = select(
-    *(column for column in runs.c if column.name not in ("status", "reason")),
-    func.coalesce(runs.c.status, pairs.c.status).label("status"),
-    func.coalesce(runs.c.reason, pairs.c.reason).label("reason"),
+    *(column.label(column.key) for column in runs.c if column.key not in _FROM_THE_PAIR),
+    *(func.coalesce(runs.c[name], pairs.c[name]).label(name) for name in _FROM_THE_PAIR),
 ).outerjoin_from(runs, pairs, runs.c.pair_id == pairs.c.id)
 
 
@@ -85,9 +86,20 @@ class RecordReader:
     def runs(self, limit: int, **equal: str | None) -> list[RunRecord]:
         query = _RUNS.where(*equal_to(runs, equal)).order_by(runs.c.created_at.desc()).limit(limit)
         return [
-            RunRecord(**_readable(row, memory_ids=tuple(row.memory_ids)))
+            RunRecord(**_readable(row, memory_ids=tuple(row.memory_ids), withheld=_causes_in(row.withheld)))
             for row in self._database.rows(query)
         ]
+
+    def sharing_counts(self) -> Counter[str]:
+        """By cause, how many pairs and runs a rule on sharing has applied to."""
+        of_pairs = select(pairs.c.sharing, func.count()).where(
+            pairs.c.sharing.is_not(None), pairs.c.kind + "" != "step"
+        )
+        counts = Counter[str](dict(self._database.rows(of_pairs.group_by(pairs.c.sharing))))
+        causes = (runs.c.sharing, runs.c.withheld)
+        for sharing, withheld, count in self._database.rows(select(*causes, func.count()).group_by(*causes)):
+            counts.update(dict.fromkeys(_causes_in(sharing) + _causes_in(withheld), count))
+        return counts
 
     def counts(self, kind: str = "pair") -> dict[str, int]:
         query = select(pairs.c.status, func.count()).where(pairs.c.status.in_(STATUSES), pairs.c.kind == kind)
@@ -102,6 +114,10 @@ class RecordReader:
         return [_record(row, conflicting.get(row.id, ())) for row in rows]
 
 
+def _causes_in(listed: str | None) -> tuple[str, ...]:
+    return tuple(listed.split(",")) if listed else ()
+
+
 def _readable(row: AnyRow, **converted: object) -> dict[str, Any]:
     return (
         row._asdict() | converted | {"created_at": as_datetime(row.created_at), "tenant": row.tenant or None}
@@ -112,6 +128,8 @@ def _record(row: AnyRow, conflicting: tuple[str, ...]) -> Record:
     ranges = {name: tuple(bounds) for name, bounds in (row.ranges or {}).items()}
     fields = _readable(row, sources=tuple(row.sources), ranges=ranges, conflicts=conflicting)
     del fields["clashed"]
+    fields["expires_at"] = as_datetime_or_none(row.expires_at)
+    fields["age_note"] = age_note(row.created_at, row.audience.startswith("user:"), row.expires_at)
     if row.status in ("accepted", "review"):
         fields["superseded_by"] = None
     return Record(**fields)

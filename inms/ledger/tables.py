@@ -29,6 +29,7 @@ from inms.types import Vectors
 AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
 
 metadata = MetaData()
+_HAS_CAUSE = text("sharing IS NOT NULL")
 _IS_STEP = text("parent_id IS NOT NULL")
 
 # One row. `head` is the last `seq` given out. `embedding_id` is renewed whenever the embedder changes.
@@ -99,6 +100,18 @@ pairs = Table(
     # Spares a recall the search for conflicts of pairs that never had one.
     Column("clashed", Boolean, nullable=False, server_default=false()),
     Column("superseded_by", Text),
+    # `user` is whose run wrote the pair. `audience` is who may see it; see inms/access/audiences.py.
+    # With `share` "reusable", the gate may yet narrow that, and set an expiry unless `expiry_is_fixed`.
+    Column("user_id", Text, key="user"),
+    Column("audience", Text, nullable=False, server_default=""),
+    Column("share", Text, nullable=False, server_default="all"),
+    Column("sharing", Text),
+    Column("passages", JSON, nullable=False, server_default="[]"),
+    Column("expires_at", Double),
+    Column("expiry_is_fixed", Boolean, nullable=False, server_default=false()),
+    Column("task", Text),
+    Index("inms_pairs_by_audience", "audience", "seq"),
+    Index("inms_pairs_by_sharing", "sharing", "kind", sqlite_where=_HAS_CAUSE, postgresql_where=_HAS_CAUSE),
     Index("inms_pairs_once", "fingerprint", "tenant", "domain", "space", unique=True),
     Index("inms_pairs_by_seq", "seq", unique=True),
     Index("inms_pairs_by_partition", "domain", "tenant", "space", "kind", "seq"),
@@ -122,7 +135,24 @@ runs = Table(
     Column("pair_id", Text),
     Column("status", Text),
     Column("reason", Text),
+    # `sharing` is set only if the run left no pair. `withheld` lists why memories were not shown, with commas.
+    Column("user_id", Text, key="user"),
+    Column("sharing", Text),
+    Column("withheld", Text),
     Index("inms_runs_by_time", "created_at"),
+    Index("inms_runs_by_sharing", "sharing", "withheld"),
+)
+
+# Each pair's `passages` once more, to be searched.
+passages = Table(
+    "inms_passages",
+    metadata,
+    Column("pair_id", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("document", Text),
+    Column("source", Text),
+    Column("public", Boolean, nullable=False),
+    *(Index(f"inms_passages_by_{name}", name) for name in ("digest", "document", "source")),
 )
 
 workers = Table(

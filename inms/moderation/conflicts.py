@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import ColumnElement, and_, select, update
 
 from inms.access.policy import DomainPolicy, Policy
-from inms.access.scope import Scope
+from inms.access.scope import Scope, unexpired
 from inms.access.store import AccessStore
 from inms.ingest.verdicts import ConflictCheck
 from inms.ledger.changes import Change, read_state
@@ -30,7 +30,7 @@ from inms.types import NO_TENANT, Pair, Record, Vectors
 
 # Recording every conflict among many answers to one question would be quadratic, and tell no more.
 _MAX_COMPARED = 20
-_PLACE = ("domain", "tenant", "space", "kind")
+_PLACE = ("domain", "tenant", "space", "kind", "audience")
 _ROWS = select(*(pairs.c[name] for name in (*Side._fields, "status", "prompt", "answer", "vector", *_PLACE)))
 _SUCCESSIONS = select(*(pairs.c[name] for name in Succession._fields))
 
@@ -50,14 +50,20 @@ class ConflictDetector:
         The check that this returns finishes under the lock, so that two writers cannot miss each other.
         """
         rules = policy.domain(pair.domain)
-        if pair.kind != "pair" or not may_conflict(pair, rules):
+        if pair.kind != "pair" or pair.sharing == "method" or not may_conflict(pair, rules):
             return None
         space = self._access.space(pair.space)
         check = _Check(pair, rules, "flag", kept_since=space.kept_since(self._clock()) if space else None)
         if not rules.has_one_answer:
             return check
         state = read_state(self._database)
-        scope = Scope((pair.domain,), pair.tenant or NO_TENANT, (pair.space,), unreviewed=True)
+        scope = Scope(
+            (pair.domain,),
+            pair.tenant or NO_TENANT,
+            (pair.space,),
+            unreviewed=True,
+            audiences=(pair.audience,),
+        )
         nearest = self._search.nearest(state, vector, scope, _MAX_COMPARED)
         return replace(
             check,
@@ -104,6 +110,7 @@ class _Check:
         # Adding "" or 0 keeps SQLite to the index on fingerprint or id.
         earlier = _ROWS.where(*(pairs.c[name] + "" == getattr(own, name) for name in _PLACE))
         earlier = earlier.where(pairs.c.status + "" == "accepted", pairs.c.seq + 0 < own.seq)
+        earlier = earlier.where(unexpired(change.at), pairs.c.sharing.is_distinct_from("method"))
         earlier = earlier.order_by((pairs.c.seq + 0).desc()).limit(_MAX_COMPARED)
         found = {row.id: row for condition in conditions for row in change.rows(earlier.where(condition))}
         return [
@@ -118,7 +125,7 @@ class _Check:
     def _accepted_meanwhile(self, change: Change, own: AnyRow, vector: Vectors) -> list[str]:
         if self.searched_to is None:
             return []
-        place = [pairs.c[name] == getattr(own, name) for name in _PLACE]
+        place = [pairs.c[name] == getattr(own, name) for name in _PLACE if name != "audience"]
         since = (pairs.c.seq > self.searched_to, pairs.c.seq < own.seq, pairs.c.vector.is_not(None))
         if not (rows := change.rows(select(pairs.c.id, pairs.c.vector).where(*place, *since))):
             return []

@@ -4,11 +4,24 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, case, delete, exists, func, select, update
 
+from inms.access.audiences import EVERYONE, NOBODY
 from inms.errors import no_such_memory
 from inms.index.sync import Index
 from inms.ledger.changes import Change, Changes
-from inms.ledger.database import Database
-from inms.ledger.tables import feedback, instructions, pairs, retracted, retractions, runs, state, uses
+from inms.ledger.database import Database, equal_to
+from inms.ledger.tables import (
+    feedback,
+    guidance,
+    instructions,
+    outcomes,
+    pairs,
+    passages,
+    retracted,
+    retractions,
+    runs,
+    state,
+    uses,
+)
 from inms.trajectories.store import erase_forgotten_guidance, forget_tenant_guidance
 from inms.types import NO_TENANT
 
@@ -17,6 +30,14 @@ _KEPT = (pairs.c.status != "forgotten", pairs.c.kind != "step")
 _UNPURGED = (pairs.c.status == "forgotten", pairs.c.seq.is_not(None))
 # No tenant can have a blank name, and a source that was a tenant's must never pass for common.
 _NAMELESS = case((pairs.c.tenant == NO_TENANT, NO_TENANT), else_=" ")
+
+
+# Likewise, a source that was for some readers only must never pass for public.
+_ANONYMOUS: dict[str, object] = {
+    "user": None,
+    "passages": [],
+    "audience": case((pairs.c.audience == EVERYONE, EVERYONE), else_=NOBODY),
+}
 
 
 @dataclass(eq=False)
@@ -34,6 +55,20 @@ class Erasure:
     def forget_tenant(self, tenant: str, by: str) -> int:
         with self._changes.by(by) as change:
             return _forget_tenant(change, tenant)
+
+    def forget_user(self, user: str, tenant: str | None, by: str) -> int:
+        whose = {"user": user, "tenant": tenant}
+        with self._changes.by(by) as change:
+            # Trajectories name their run even where no run was recorded, as through MCP.
+            run_ids = select(runs.c.id).where(*equal_to(runs, whose))
+            for log in (guidance, outcomes, uses):
+                for ids in (run_ids, select(pairs.c.run_id).where(*equal_to(pairs, whose))):
+                    change.connection.execute(delete(log).where(log.c.run_id.in_(ids)))
+            change.connection.execute(delete(feedback).where(feedback.c.run_id.in_(run_ids)))
+            change.connection.execute(delete(runs).where(*equal_to(runs, whose)))
+            forgotten = _forget(change, *equal_to(pairs, whose))
+            change.note("user forgotten", ["user"], memories=forgotten)
+        return forgotten
 
     def purge(self, by: str) -> int:
         with self._changes.by(by) as change:
@@ -65,7 +100,8 @@ def _erase(change: Change) -> int:
     )
     connection.execute(update(retractions).where(retractions.c.id.in_(quoting)).values(reason=""))
     erase_forgotten_guidance(connection)
-    connection.execute(update(pairs).where(*_UNPURGED).values(seq=None, tenant=_NAMELESS))
+    connection.execute(delete(passages).where(passages.c.pair_id.in_(select(pairs.c.id).where(*_UNPURGED))))
+    connection.execute(update(pairs).where(*_UNPURGED).values(seq=None, tenant=_NAMELESS, **_ANONYMOUS))
     # What a reviewer's edit left of a pair's old text is a hash, which goes with the pair.
     edited = pairs.alias()
     went = exists().where(edited.c.id == pairs.c.superseded_by, edited.c.status == "forgotten")

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, exists, false, or_, select
 
 from inms.access.rights import SpaceRules
+from inms.access.scope import unexpired
 from inms.access.store import AccessStore
 from inms.errors import InputError
 from inms.ledger.changes import Changes, read_state
@@ -20,6 +21,7 @@ from inms.types import Pruning
 
 _SAME_PROMPT_COSINE = 0.9
 _NEIGHBOURS = 10
+_SAME_IN_DUPLICATES = ("tenant", "unreviewed", "confidence", "audience", "sharing", "expires_at")
 _PAGE = 1_000
 
 
@@ -97,7 +99,7 @@ def _by_cause(causes: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
 def _are_duplicates(pair: Candidate, other: Candidate) -> bool:
     """Pairs that different readers see, or that differ in confidence, are not duplicates."""
     return (
-        (pair.tenant, pair.unreviewed, pair.confidence) == (other.tenant, other.unreviewed, other.confidence)
+        all(getattr(pair, name) == getattr(other, name) for name in _SAME_IN_DUPLICATES)
         and is_same_question(pair.prompt, other.prompt, other.similarity, _SAME_PROMPT_COSINE)
         and is_same_answer(pair.answer, other.answer)
     )
@@ -120,7 +122,9 @@ def _expired_ids(database: Database, space: SpaceRules, now: float) -> list[str]
     if space.ended_at is not None:
         return _ids(database, *held)
     since = space.kept_since(now)
-    return [] if since is None else _ids(database, *held, pairs.c.created_at < since)
+    return _ids(
+        database, *held, or_(~unexpired(now), false() if since is None else pairs.c.created_at < since)
+    )
 
 
 def _superseded_ids(database: Database) -> list[str]:

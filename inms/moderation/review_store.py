@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, FromClause, and_, delete, func, or_, select
 
+from inms.access.audiences import EVERYONE
 from inms.access.store import AccessStore
 from inms.errors import EmbedderMismatchError, InputError
 from inms.ledger.changes import Change
@@ -28,10 +29,18 @@ class ReviewScope(NamedTuple):
     spaces: Sequence[str]
 
     def covers(self, record: Record) -> bool:
-        return record.space in self.spaces and (record.tenant or NO_TENANT) in (NO_TENANT, self.tenant)
+        return (
+            not record.audience
+            and record.space in self.spaces
+            and (record.tenant or NO_TENANT) in (NO_TENANT, self.tenant)
+        )
 
     def conditions(self, table: FromClause) -> list[ColumnElement[bool]]:
-        return [table.c.space.in_(self.spaces), table.c.tenant.in_({NO_TENANT, self.tenant})]
+        return [
+            table.c.space.in_(self.spaces),
+            table.c.tenant.in_({NO_TENANT, self.tenant}),
+            table.c.audience + "" == EVERYONE,
+        ]
 
 
 @dataclass(eq=False)
@@ -104,7 +113,7 @@ def reject(change: Change, pair_id: str, reason: str) -> None:
 def rewrite(change: Change, edited: Record, vector: Vectors, embedding_id: str) -> None:
     if change.connection.scalar(select(state.c.embedding_id)) != embedding_id:
         raise EmbedderMismatchError("The pool was re-embedded meanwhile. Reopen it with its new embedder.")
-    new = fingerprint(edited.prompt, edited.answer)
+    new = fingerprint(edited.prompt, edited.answer, edited.audience)
     place = {
         "fingerprint": new,
         "tenant": edited.tenant or NO_TENANT,

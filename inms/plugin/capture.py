@@ -23,8 +23,11 @@ logger = logging.getLogger("inms")
 
 
 class Capture:
-    def __init__(self, client: PoolClient, name: str) -> None:
-        """`name` is for the log."""
+    def __init__(
+        self, client: PoolClient, name: str, amend: Callable[[Verdict], Verdict] = lambda verdict: verdict
+    ) -> None:
+        """`name` is for the log. `amend` adds to the verdict what only the run knows."""
+        self._amend = amend
         self.verdict: Future[Verdict] = uncancellable()
         self._client = client
         self._name = name
@@ -77,4 +80,4 @@ class Capture:
         logger.info("INMS %s: %s. %s", self._name, verdict.status, reason)
         # A capture that ran out of time has already said so.
         with suppress(InvalidStateError):
-            self.verdict.set_result(verdict)
+            self.verdict.set_result(self._amend(verdict))

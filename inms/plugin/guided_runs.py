@@ -11,7 +11,7 @@ from inms.errors import InmsError, InputError
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import reasons
 from inms.plugin.capture import Capture
-from inms.plugin.runs import Run, is_sampled
+from inms.plugin.runs import Run
 from inms.runtime.executor import uncancellable
 from inms.trajectories import planner
 from inms.trajectories.guidance import Guidance, fitted
@@ -101,17 +101,17 @@ class GuidedRun:
         run, chosen, held = self._run, self._run.settings, self._held
         agent, (steps, observation) = run.agent_in(pool), self._steps(turns)
         if agent.needs_guidance(run.question, steps, observation, held, planner=chosen.planner):
-            reading = chosen.read_options()
-            held = agent.guide(run.question, steps, observation, tools=self._tools, run_id=run.id, **reading)
+            asked = run.writer_in(pool).as_stored(steps, observation, self._tools)
+            held = agent.guide(*asked, tools=self._tools, run_id=run.id, **chosen.read_options())
         left = planner.remainder(held, tuple(steps))
         return held, fitted(left, chosen.token_budget) if left else ""
 
     def _store(
         self, pool: SharedMemory, turns: Turns, answer: str, success: bool | None, model: str | None
     ) -> Future[Verdict]:
-        from inms.agent import submit_trajectory
         from inms.ingest.form_checks import junk_reason
         from inms.ingest.secrets import without_secrets
+        from inms.plugin.storing import is_sampled
 
         run = self._run
         if not is_sampled(pool):
@@ -121,9 +121,7 @@ class GuidedRun:
             success = False
         name = model[:MAX_NAME_CHARS] if model else None
         try:
-            return submit_trajectory(
-                run.agent_in(pool),
-                run.question,
+            return run.writer_in(pool).trajectory(
                 steps,
                 {
                     **run.settings.write_options(),

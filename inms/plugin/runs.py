@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-import random
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from inms.errors import InmsError, InputError
+from inms.ingest.causes import PRIVATE_CAUSES, explain
 from inms.ingest.context import RunContext
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import follow_ups, reasons
 from inms.plugin.capture import Capture
 from inms.plugin.client import PoolClient
 from inms.retrieval.injection import Form, Injection, fit, without_injection
-from inms.runtime.executor import uncancellable
 from inms.settings import RunSettings
 from inms.text.fingerprints import instructions_version
-from inms.types import NO_TENANT, Hit, RunNote, Verdict
+from inms.types import Hit, Verdict
 
 if TYPE_CHECKING:
     from inms.agent import Agent
-    from inms.parts import Parts
+    from inms.plugin.storing import RunWriter
     from inms.pool import SharedMemory
     from inms.trajectories.guidance import Guidance
 
-# Our own, so that a program that seeds `random` neither steers our draws nor is moved by them.
-_chance = random.SystemRandom()
+_CAUSES_OF_SKIPS = {reasons.FOLLOW_UP: "follow_up"}
 
 
 class Run:
@@ -49,7 +49,9 @@ class Run:
         self.question = without_injection(question)
         self.memories: list[Hit] = []
         self.held_out = False
-        self._capture = Capture(client, f"run {self.id} of {settings.agent}")
+        # By cause, how many memories were found and not shown.
+        self.withheld: Counter[str] = Counter()
+        self._capture = Capture(client, f"run {self.id} of {settings.agent}", self._with_withheld)
         self.verdict = self._capture.verdict
         # With `trajectories`: what its steps were shown, and the verdict on them.
         self.guidance: list[Guidance] = []
@@ -99,6 +101,7 @@ class Run:
     def draw_on(self, inner: Run) -> None:
         """An answer that rests on what a run within it recalled has those sources, and is that tenant's."""
         self._note_used(inner.memories)
+        self.withheld.update(inner.withheld)
         tenant = inner.settings.tenant
         if tenant and self.settings.tenant is None:
             self.settings = self.settings.model_copy(update={"tenant": tenant})
@@ -112,6 +115,11 @@ class Run:
         agent = pool.agent(**self.settings.agent_options())
         agent.instructions = agent.instructions or self._instructions
         return agent
+
+    def writer_in(self, pool: SharedMemory) -> RunWriter:
+        from inms.plugin.storing import RunWriter
+
+        return RunWriter(pool, self.agent_in(pool), self.settings, self.context, self.question)
 
     def finish(self, answer: str, *, model: str | None = None, wait: bool = True) -> None:
         """Offer the run's pair to the pool. Only the first `finish` or `skip` counts.
@@ -139,15 +147,23 @@ class Run:
         return "turns" if plain_chat else "block"
 
     def _search(self, pool: SharedMemory) -> list[Hit]:
-        chosen = self.settings
+        from inms.agent import recall_for_run
+
         text = follow_ups.search_text(self.question, self._earlier)
-        return self.agent_in(pool).recall(text, k=chosen.k, **chosen.read_options())
+        return recall_for_run(self.agent_in(pool), text, self.settings, self.context)
 
     def _inject(self, pool: SharedMemory, form: Form) -> Injection:
+        from inms.plugin.storing import is_held_out
+
         if self._found is None:
             self._found = self._search(pool)
             # Drawn only among runs that had memories to lose, so that the two groups compare.
-            self.held_out = bool(self._found) and _chance.random() < _parts(pool).settings.holdout
+            self.held_out = bool(self._found) and is_held_out(pool)
+        # As example turns, an old private answer would pass for a fresh one, and a method for an answer.
+        if self.settings.form == "auto" and any(
+            hit.sharing in (*PRIVATE_CAUSES, "method") for hit in self._found
+        ):
+            form = "block"
         return fit([] if self.held_out else self._found, form, self.settings.token_budget)
 
     def reason_to_skip(self, answer: str) -> str | None:
@@ -168,38 +184,20 @@ class Run:
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
 
-        from inms.agent import submit_run
+        from inms.plugin.storing import is_sampled
 
-        chosen = self.settings
-        note = RunNote(
-            id=self.id,
-            agent=chosen.agent,
-            domain=chosen.domain,
-            tenant=chosen.tenant or NO_TENANT,
-            created_at=_parts(pool).clock(),
-            memory_ids=tuple(hit.id for hit in self.memories),
-            held_out=self.held_out,
-        )
+        writer = self.writer_in(pool)
+        note = writer.note(self.id, self.memories, self.held_out, +self.withheld)
         if reason is None and not is_sampled(pool):
             reason = reasons.NOT_SAMPLED
         if reason is None:
-            options = chosen.write_options()
+            options = self.settings.write_options()
             options.update({"model": model[:MAX_NAME_CHARS] if model else None, "sources": note.memory_ids})
             try:
-                return submit_run(self.agent_in(pool), self.question, answer, options, note)
+                return writer.pair(answer, options, note)
             except InputError as error:
                 reason = str(error)
-        verdict = Verdict(status="skipped", reason=reason)
-        _parts(pool).pending.note_run(note, verdict)
-        return uncancellable(verdict)
+        return writer.skip(note, reason, _CAUSES_OF_SKIPS.get(reason))
 
-
-def is_sampled(pool: SharedMemory) -> bool:
-    return _chance.random() < _parts(pool).settings.sample_rate
-
-
-def _parts(pool: SharedMemory) -> Parts:
-    # Imported late, since importing a plugin must not load the core. By now the pool has loaded it.
-    from inms.pool import parts_of
-
-    return parts_of(pool)
+    def _with_withheld(self, verdict: Verdict) -> Verdict:
+        return replace(verdict, reason=" ".join([verdict.reason, *map(explain, sorted(+self.withheld))]))

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from inms.access.audiences import is_private
 from inms.access.scope import Scope
 from inms.ledger.changes import State
 from inms.ledger.records import RecordReader
@@ -14,7 +15,7 @@ from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures
 from inms.runtime.background import ForegroundCalls
-from inms.types import Explanation, Hit, Vectors, as_datetime
+from inms.types import Explanation, Hit, Vectors, age_note, as_datetime
 
 _RUNNERS_UP = 5
 
@@ -109,6 +110,8 @@ class Recall:
                 confidence=candidate.confidence,
                 evidence=candidate.evidence,
                 unreviewed=candidate.unreviewed,
+                sharing=candidate.sharing,
+                age_note=age_note(candidate.created_at, is_private(candidate.audience), candidate.expires_at),
                 conflicts=conflicting.get(candidate.id, ()),
             )
             for candidate in candidates

@@ -1,11 +1,12 @@
 """The nearest accepted memories in a scope. Whatever proposes them, the ledger has the last word."""
 
 from collections.abc import Collection, Sequence
+from itertools import compress
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, exists, or_, select
 
 from inms.access.scope import (
     Partition,
@@ -23,6 +24,8 @@ from inms.ledger.tables import pairs, unpack
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Vectors
+
+_PROBES = 500
 
 
 class Candidate(NamedTuple):
@@ -45,13 +48,19 @@ class Candidate(NamedTuple):
     confidence: float | None
     evidence: str | None
     clashed: bool
+    audience: str
+    expires_at: float | None
+    sharing: str | None
+    task: str | None
     vector: Vectors
     similarity: float
 
     @property
     def scope(self) -> Scope:
         """What every reader of this pair sees too."""
-        return Scope((self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed)
+        return Scope(
+            (self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed, audiences=(self.audience,)
+        )
 
 
 # A Candidate's fields, but for its similarity, and then what else tells whether the reader may see it.
@@ -96,7 +105,9 @@ class Search:
         `before` keeps to pairs accepted before that seq; where the index is used, fewer may then come back.
         Pairs with the very `prompt` are never missed, which Chroma's approximate search cannot promise.
         """
-        query = _Query(state, vector, limit, before, narrowing_conditions(scope))
+        query = _Query(state, vector, limit, before, narrowing_conditions(self._database, scope))
+        if any(scope.audiences):
+            scope = scope._replace(audiences=self._in_use(scope.audiences))
         tables = {place: self._exact.table(place, state) for place in partitions_of(scope)}
         found = self._from_memory(query, {place: table for place, table in tables.items() if table})
         if large := [place for place, table in tables.items() if table is None]:
@@ -120,6 +131,16 @@ class Search:
 
     def accepted(self, ids: Collection[str]) -> dict[str, Candidate]:
         return {pair.id: pair for pair in self._unranked(_ACCEPTED.where(pairs.c.id.in_(ids)))}
+
+    def _in_use(self, audiences: Sequence[str]) -> tuple[str, ...]:
+        """A run has many passages, and few of them have any pairs. This spares a partition for each of the rest."""
+        probes = [exists().where(pairs.c.audience == audience) for audience in audiences]
+        found = [
+            has
+            for at in range(0, len(probes), _PROBES)
+            for has in self._database.rows(select(*probes[at : at + _PROBES]))[0]
+        ]
+        return tuple(compress(audiences, found))
 
     def _unranked(self, query: Executable) -> list[Candidate]:
         return [
@@ -164,7 +185,7 @@ class Search:
         return [(1.0, row.id) for row in rows if row.status == "accepted" and _is_among(row[2:], places)]
 
     def _handed(self, query: _Query, scope: Scope) -> list[Candidate]:
-        shown = and_(readable_if_granted(scope), pairs.c.kind == scope.kind)
+        shown = and_(readable_if_granted(self._database, scope), pairs.c.kind == scope.kind)
         handed = select(*_COLUMNS, shown).where(is_handed(self._database, scope))
         return _candidates([tuple(row) for row in self._database.rows(handed) if row[-1]], query.vector)
 

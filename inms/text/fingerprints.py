@@ -6,9 +6,15 @@ import unicodedata
 _HASH_CHARS = 24
 
 
-def fingerprint(prompt: str, answer: str) -> str:
+def fingerprint(prompt: str, answer: str, audience: str = "") -> str:
+    """The same text for another audience is another pair."""
     # Case counts in an answer: `ls -r` is not `ls -R`.
-    return _hash(prompt.casefold()) + _hash(answer)
+    return _hash(prompt.casefold()) + _hash(answer + audience)
+
+
+def digest_of(text: str) -> str:
+    """Stands for a passage, or a document's name, so that neither is stored."""
+    return _hash(text.encode(errors="replace").decode())
 
 
 def fingerprint_range(prompt: str) -> tuple[str, str]:

@@ -45,7 +45,7 @@ class StoredMemory(NamedTuple):
 
 
 def key_of(pair: Pair) -> Key:
-    return fingerprint(pair.prompt, pair.answer), pair.tenant, pair.domain, pair.space
+    return fingerprint(pair.prompt, pair.answer, pair.audience), pair.tenant, pair.domain, pair.space
 
 
 class ExistingMemories:

@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer, TypeAdapter
 
 from inms.access.policy import SpaceName, read_policy
+from inms.ingest.causes import CAUSES
 from inms.limits import checked_name, checked_note, checked_string, checked_text, checked_time
 from inms.types import COMMON_SPACE, NO_TENANT, Pair, Status, as_datetime
 
-VERSION = 1
+VERSION = 2
 
 
 def _timestamp(written: object) -> float:
@@ -28,6 +29,7 @@ Time = Annotated[float, BeforeValidator(_timestamp), PlainSerializer(lambda at: 
 Name = Annotated[str, AfterValidator(lambda name: checked_name(name, "name"))]
 Text = Annotated[str, AfterValidator(lambda text: checked_text(text, "text"))]
 Note = Annotated[str, AfterValidator(lambda text: checked_note(text, "text"))]
+Cause = Annotated[str, Field(pattern=f"^({'|'.join(CAUSES)})$")]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -44,6 +46,7 @@ class Entry:
     @classmethod
     def of(cls, row: Any) -> Self:
         values = {name: row[name] for name in cls.columns()}
+        values |= {"passages": list(map(tuple, values["passages"]))} if "passages" in values else {}
         return cls(**values | ({"tenant": None} if values.get("tenant") == NO_TENANT else {}))
 
     def row(self) -> dict[str, Any]:
@@ -136,6 +139,14 @@ class Memory(Entry):
     needs_review: bool = False
     reviewer: Name | None = None
     superseded_by: Name | None = None
+    user: Name | None = None
+    audience: Text = ""
+    share: Literal["reusable", "all"] = "all"
+    sharing: Cause | None = None
+    passages: list[tuple[Name, Name | None, Name | None, bool]] = field(default_factory=list)
+    expires_at: Time | None = None
+    expiry_is_fixed: bool = False
+    task: Text | None = None
 
     def pair(self) -> Pair:
         row = self.row()
@@ -196,6 +207,9 @@ class Run(Entry):
     pair_id: Name | None = None
     status: Name | None = None
     reason: Text | None = None
+    user: Name | None = None
+    sharing: Cause | None = None
+    withheld: Name | None = None
 
 
 @dataclass(slots=True, kw_only=True)

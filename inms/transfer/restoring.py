@@ -12,7 +12,7 @@ from inms.access.store import put_policy, put_space, rules_changed
 from inms.errors import EmbedderMismatchError
 from inms.ingest.secrets import without_secrets
 from inms.ingest.trajectories import step_keys
-from inms.ingest.verdicts import Decision, StepKey, add_steps
+from inms.ingest.verdicts import Decision, StepKey, add_passages, add_steps
 from inms.ingest.worker import Worker
 from inms.ledger import tables
 from inms.ledger.changes import Change, Changes, advance
@@ -104,6 +104,7 @@ class Restoration:
             for memory in arrived:
                 if memory.id in steps:
                     add_steps(change.connection, _decision(memory, steps[memory.id]), seqs[memory.id] + 1)
+            add_passages(change.database, change.connection, {memory.id: memory.pair() for memory in arrived})
             self._write_provenance(change, arrived)
         self._wake()
         return [Outcome("restored" if m.id in new else "duplicate", id=m.id) for m in memories]

@@ -17,8 +17,12 @@ Kind = TypeVar("Kind", bound=form.Entry)
 
 _PAGE = 500
 _MEMORIES = select(*(pairs.c[name] for name in form.Memory.columns()))
+_LIMITS = ("audience", "sharing", "expires_at")
 _IN_BRIEF = select(
-    *(pairs.c[name] for name in ("id", "kind", "status", "tenant", "space", "unreviewed", "instructions"))
+    *(
+        pairs.c[name]
+        for name in ("id", "kind", "status", "tenant", "space", "unreviewed", "instructions", *_LIMITS)
+    )
 ).order_by(pairs.c.created_at, pairs.c.seq, pairs.c.id)
 
 
@@ -110,6 +114,8 @@ def _cause_to_leave_out(row: Any, selection: Selection) -> str | None:
     if selection.in_use and row.unreviewed:
         # These forms could not say so, and it would come back as if reviewed.
         return "unreviewed"
+    if selection.in_use and any(getattr(row, name) for name in _LIMITS):
+        return "limited"
     if selection.for_training and not selection.mixed:
         if selection.tenant is None and row.tenant != NO_TENANT:
             return "tenants"

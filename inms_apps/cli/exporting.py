@@ -17,6 +17,7 @@ _LEFT_OUT = {
     "tenants": "Tenants' pairs left out: {:,}. --tenant NAME takes one tenant's, and --mix takes all.",
     "spaces": "Pairs outside the common space left out: {:,}. --space NAME takes one space's, and --mix takes all.",
     "unreviewed": "Pairs left out as background work that nobody has reviewed: {:,}.",
+    "limited": "Pairs left out as private, tied to documents or expiring, which only --format inms holds: {:,}.",
     "trajectories": "Trajectories left out, which only --format inms holds: {:,}.",
 }
 

@@ -1,0 +1,121 @@
+"""Takes what a run leaves to its pool. This loads the whole core, so a plugin imports it only on first use."""
+
+import random
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from inms.access.audiences import NOBODY
+from inms.agent import Agent, RecordOptions, submit_pair, submit_trajectory
+from inms.ingest.causes import explain_discarded
+from inms.ingest.context import RunContext
+from inms.ingest.form_checks import junk_reason
+from inms.ingest.passages import NewContent, draws_on_history, passages_drawn_on, passages_seen
+from inms.ingest.placeholders import method_of, steps_without_values, task_without_values
+from inms.ingest.sharing import are_public, sharing_by_settings, sharing_of_answer
+from inms.limits import checked_text
+from inms.options import WriteOptions
+from inms.pool import SharedMemory, parts_of
+from inms.runtime.executor import uncancellable
+from inms.settings import RunSettings
+from inms.trajectories.steps import Step, tools_of
+from inms.types import NO_TENANT, Hit, RunNote, Verdict
+
+# Our own, so that a program that seeds `random` neither steers our draws nor is moved by them.
+_chance = random.SystemRandom()
+
+
+def is_held_out(pool: SharedMemory) -> bool:
+    return _chance.random() < parts_of(pool).settings.holdout
+
+
+def is_sampled(pool: SharedMemory) -> bool:
+    return _chance.random() < parts_of(pool).settings.sample_rate
+
+
+@dataclass(eq=False)
+class RunWriter:
+    """Writes one run's pair or trajectory, under the rules on what may be shared."""
+
+    _pool: SharedMemory
+    _agent: Agent
+    _settings: RunSettings
+    _context: RunContext
+    _question: str
+
+    def note(
+        self, run_id: str, memories: Sequence[Hit], held_out: bool, withheld: Collection[str]
+    ) -> RunNote:
+        """Describe a run that has ended, and act on any changed document that it saw."""
+        parts, settings = parts_of(self._pool), self._settings
+        tenant = settings.tenant or NO_TENANT
+        parts.invalidation.note_seen(passages_seen(self._context), self._question, tenant, settings.agent)
+        return RunNote(
+            id=run_id,
+            agent=settings.agent,
+            domain=settings.domain,
+            tenant=tenant,
+            user=settings.user,
+            created_at=parts.clock(),
+            memory_ids=tuple(hit.id for hit in memories),
+            held_out=held_out,
+            withheld=",".join(sorted(withheld)) or None,
+        )
+
+    def skip(self, run: RunNote | None, reason: str, cause: str | None = None) -> Future[Verdict]:
+        verdict = Verdict(status="skipped", reason=reason, sharing=cause)
+        if run:
+            parts_of(self._pool).pending.note_run(replace(run, sharing=cause), verdict)
+        return uncancellable(verdict)
+
+    def pair(self, answer: str, options: WriteOptions, run: RunNote | None = None) -> Future[Verdict]:
+        now = parts_of(self._pool).clock()
+        question, answer = checked_text(self._question, "prompt"), checked_text(answer, "answer")
+        sharing = sharing_of_answer(question, answer, self._context, self._settings, now)
+        if sharing.audience == NOBODY:
+            verdict = self.skip(run, explain_discarded(str(sharing.sharing)), sharing.sharing)
+        else:
+            verdict = submit_pair(self._agent, question, answer, options, sharing, run)
+        calls = [call for call in self._context.tool_calls if not call.failed]
+        # A trajectory says the same, and more.
+        if (
+            sharing.sharing == "tool"
+            and calls
+            and not self._settings.trajectories
+            and not junk_reason(question, answer)
+        ):
+            method = sharing_by_settings(self._settings, now)._replace(sharing="method")
+            submit_pair(
+                self._agent, *method_of(question, calls), self._settings.write_options(), method, None
+            )
+        return verdict
+
+    def trajectory(self, steps: Sequence[Step], options: RecordOptions) -> Future[Verdict]:
+        sharing = sharing_by_settings(self._settings, parts_of(self._pool).clock())
+        if not self.may_share_values(steps):
+            sharing = sharing._replace(sharing="method")
+        return submit_trajectory(self._agent, self._question, steps, options, sharing)
+
+    def as_stored(
+        self, steps: Sequence[Step], observation: str, tools: Collection[str]
+    ) -> tuple[str, list[Step], str]:
+        """The task, the steps so far and the observation, in the form that this agent's own run would be stored in."""
+        if are_public(tools, self._settings):
+            return self._question, list(steps), observation
+        *taken, now = steps_without_values(self._question, [*steps, Step(observation, "")])
+        return task_without_values(self._question, steps, observation), taken, now.observation
+
+    def may_share_values(self, steps: Sequence[Step]) -> bool:
+        """Even a public tool's arguments may come from a private result, an earlier turn or the prompt."""
+        context, settings = self._context, self._settings
+        if not are_public(
+            {tool for step in steps for tool in tools_of(step.action)} | context.earlier_tools, settings
+        ):
+            return False
+        said = NewContent(self._question, "\n".join(step.action for step in steps))
+        needed = (
+            passage
+            for passage in passages_drawn_on(said, context, settings.public_documents)
+            if not passage.public
+        )
+        return settings.share == "all" or not (any(needed) or draws_on_history(said, context))
