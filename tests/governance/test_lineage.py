@@ -151,4 +151,4 @@ def test_a_tasks_finding_is_carried_out_with_its_mark(pool):
 def test_what_counts_as_a_restatement(source, question, answer, refused):
     pair = Pair(id="new", prompt=question, answer=answer, author="bob", domain="d", tenant="", created_at=0)
     found = lineage_of(pair, [Source("old", *source, "", "accepted", None, 0)], max_depth=3)
-    assert bool(found.fault) == refused
+    assert bool(found.refusal) == refused

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from inms.ingest import leases as claims
+from inms.ingest import leases
 from inms.testing import ScriptedJudge
 from tests.storage import kills
 from tests.storage.pairs import assert_all_findable, fill, found, only_in_a_folder, pair
@@ -17,11 +17,11 @@ from tests.storage.writer import work
 SCRIPT_WITH_A_JUDGE_THAT_HANGS = """
 import json, os, sys, threading
 from inms import SharedMemory
-from inms.storage import claims
+from inms.ingest import leases
 from inms.testing import FastEmbedder
 from tests.storage.writer import pair
 
-claims.LEASE_SECONDS = 3
+leases.LEASE_SECONDS = 3
 pool = SharedMemory(**json.loads(sys.argv[1]), embedder=FastEmbedder(), llm=lambda _: threading.Event().wait())
 for name in range(5):
     pool.agent("script").submit(*pair(name))
@@ -61,7 +61,7 @@ def test_pairs_left_by_a_script_are_each_judged_once_by_later_workers(open_pool,
 
 @only_in_a_folder
 def test_a_slow_worker_keeps_its_pairs_past_its_lease(open_pool, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 4)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 4)
     other_judge = ScriptedJudge()
     other = open_pool(judge=other_judge)
     slow = open_pool(judge=ScriptedJudge(lambda *_: 0 if other.flush(timeout=5) else 80))
