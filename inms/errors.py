@@ -21,7 +21,7 @@ class UnknownKeywordError(SettingsError, TypeError):
 
 
 class AccessError(InmsError):
-    """An agent tried what its rights do not cover."""
+    """An agent tried to do something that it has no right to do."""
 
 
 class StorageError(InmsError):

@@ -1,4 +1,4 @@
-"""Operations on a whole pool. Each names the pool as `SharedMemory` does, and none needs the pool's embedder."""
+"""Operations on a whole pool. Each locates the pool as `SharedMemory` does, and none needs the pool's embedder."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -474,7 +474,7 @@ class SharedMemory:
             parts.worker.resume()
 
     def _await_captures(self, timeout: float | None) -> None:
-        """A plugin on an event loop hands its run over without waiting for the write."""
+        """A plugin on an event loop does not wait for its run to be stored, so wait for that here."""
         longest = self._settings.storage_timeout
         this_process().captures.drain(longest if timeout is None else min(timeout, longest))
 

@@ -1,4 +1,4 @@
-"""The pools that plugins open for themselves: one for each process and place."""
+"""The pools that plugins open for themselves: one for each process and location."""
 
 import os
 from typing import Any
@@ -28,7 +28,7 @@ def default_pool() -> SharedMemory:
 def process_pool(path: str | os.PathLike[str] | None, llm: Any = None, embedder: Any = None) -> SharedMemory:
     """`llm` and `embedder` are the framework's global ones. A pool that has its own keeps them."""
     if os.environ.get("INMS_JUDGE"):
-        # It speaks of the judge, where the framework's model is only the user's model in general.
+        # INMS_JUDGE chooses the judge explicitly, so it overrides the framework's global model.
         llm = None
     named = path or os.environ.get("INMS_PATH")
     place = (named and expanded(named).absolute(), os.environ.get("INMS_LEDGER_URL"))

@@ -46,19 +46,20 @@ class AccessRules:
 
     def scope(self, actor: Actor, domains: tuple[str, ...] | None, tenant: str, now: float) -> Scope:
         spaces, grants = self._of(actor.name)
-        open_to_it = [
+        accessible = [
             s for s in spaces.values() if right_in(s, actor.name, grants.get(s.name, ()), now)[0] != "none"
         ]
-        told = self.policy.agent(actor.name).reads_unreviewed
+        in_policy = self.policy.agent(actor.name).reads_unreviewed
         return Scope(
             domains,
             tenant,
-            spaces=tuple(space.name for space in open_to_it),
+            spaces=tuple(space.name for space in accessible),
             kept_since={s.name: since for s in spaces.values() if (since := s.kept_since(now)) is not None},
             handed=tuple(
                 id for grant in grants.get(None, ()) if grant.is_live(now) for id in grant.memory_ids
             ),
-            unreviewed=self.is_background(actor) or (actor.reads_unreviewed if told is None else told),
+            unreviewed=self.is_background(actor)
+            or (actor.reads_unreviewed if in_policy is None else in_policy),
         )
 
     def owned_by(self, agent: str) -> list[str]:
@@ -82,7 +83,7 @@ class AccessRules:
             grants = defaultdict(list)
             for grant in self._store.grants(agent=agent):
                 grants[grant.space].append(grant)
-            # It has no right in these, but their retention holds for what it was handed.
+            # The agent has no right in these spaces, but their retention applies to memories handed to it.
             handed = [id for grant in grants.get(None, ()) for id in grant.memory_ids]
             spaces = {space.name: space for space in self._store.spaces_holding(handed)} | spaces
             if len(self._agents) >= _CACHED_AGENTS:
@@ -117,7 +118,7 @@ class AccessControl:
         return self._records.by_ids(ids, readable(self._database, scope))
 
     def permission(self, rules: AccessRules, agent: str, name: str) -> WritePermission:
-        """Raises AccessError. An agent's private space, and a task's, come to be with their first write."""
+        """Raises AccessError. An agent's private space, and a task's, are created by their first write."""
         if permission := rules.permission(agent, name, self._clock()):
             return permission
         if _is_made_by_writing(agent, name):
@@ -129,7 +130,7 @@ class AccessControl:
         raise AccessError(self._why_not(agent, name))
 
     def refusal(self, agent: str, name: str) -> str | None:
-        """Why `permission` would raise, or None. This makes no space."""
+        """Why `permission` would raise, or None. This never creates a space."""
         is_new = _is_made_by_writing(agent, name) and self._store.space(name) is None
         return (
             None

@@ -29,7 +29,7 @@ from inms.protocols import Clock
 from inms.runtime import failures
 from inms.types import OPERATOR, Grant, Hit, Record, Space, Verdict, as_datetime_or_none
 
-_AS_IT_IS: Any = ...
+_UNCHANGED: Any = ...
 
 
 AnyMemory: TypeAlias = str | Hit | Record | Verdict | Future[Verdict]
@@ -56,11 +56,11 @@ class Access:
         self,
         name: str,
         *,
-        owner: str = _AS_IT_IS,
-        everyone: str = _AS_IT_IS,
-        quota: int | None = _AS_IT_IS,
-        retention_days: float | None = _AS_IT_IS,
-        review: bool = _AS_IT_IS,
+        owner: str = _UNCHANGED,
+        everyone: str = _UNCHANGED,
+        quota: int | None = _UNCHANGED,
+        retention_days: float | None = _UNCHANGED,
+        review: bool = _UNCHANGED,
         by: str = OPERATOR,
     ) -> Space:
         """Make a space, or change one. An argument that is left out keeps its present value.
@@ -82,7 +82,9 @@ class Access:
         """
         name = checked_space(name)
         values = {"owner": owner, "everyone": everyone, "quota": quota, "retention_days": retention_days}
-        given = {key: value for key, value in (values | {"review": review}).items() if value is not _AS_IT_IS}
+        given = {
+            key: value for key, value in (values | {"review": review}).items() if value is not _UNCHANGED
+        }
         chosen = checked(SpacePolicy, given, f"the space {name!r}")
         with self._changes.by(by) as change:
             space = chosen.applied_to(_open_space(change, name) or _policy(change).new_space(name))
@@ -262,7 +264,7 @@ class Handovers:
         if not 0 < len(given) <= MAX_IDS:
             raise InputError(f"A handover of {len(given):,} memories was asked for. Pass 1 to {MAX_IDS:,}.")
         ids = list(dict.fromkeys(map(_id_of, given)))
-        # The receiver must not be pointed at what it cannot see yet.
+        # The receiver could not read a pending memory, so wait for the verdicts.
         if "pending" in self._records.values("status", ids).values():
             self._await_verdicts(ids)
         self._check(giver, ids, receiver, tenant)
@@ -301,11 +303,11 @@ def _id_of(memory: AnyMemory) -> str:
     return checked_name(getattr(memory, "id", memory), "memory's id")
 
 
-def _check_receiver(told: AgentPolicy, receiver: str) -> None:
-    if told.role == "background" or told.reads_unreviewed:
+def _check_receiver(receiver_policy: AgentPolicy, receiver: str) -> None:
+    if receiver_policy.role == "background" or receiver_policy.reads_unreviewed:
         return
     problem = f"The handover holds unreviewed background work, which {receiver!r} does not read"
-    if told.role == "user_facing":
+    if receiver_policy.role == "user_facing":
         raise AccessError(f"{problem}. Have it reviewed first.")
     # Its own program may give it a role that the pool cannot know.
     failures.warn_once(f"{problem} if it is user-facing. Have it reviewed, or give its role in the policy.")

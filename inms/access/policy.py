@@ -39,7 +39,7 @@ class _Section(BaseModel):
 
 
 class DomainPolicy(_Section):
-    # Unset, only the plainest clash is flagged: one question, and short answers that differ in a number.
+    # If unset, only obvious conflicts are flagged: the same question, with short answers that differ in a number.
     one_answer: bool | None = None
     on_conflict: Annotated[Literal["flag", "newest", "review"], AnySpelling] | None = None
     same_question: float = Field(default=0.85, gt=0, le=1)

@@ -58,8 +58,8 @@ def right_in(
 ) -> tuple[str, GrantRules | None]:
     """The agent's right, and the grant that gives it. `grants` are all that it ever had to this space.
 
-    The latest live grant decides, so that a narrower one takes effect. An agent that a grant has named does not
-    fall back on everyone's right: its access would outlive the grant.
+    The latest live grant decides, so that a narrower one takes effect. An agent that has ever had a grant does not
+    fall back on the space's `everyone` right, or its access would outlast the grant.
     """
     if space.ended_at is not None:
         return "none", None

@@ -55,9 +55,9 @@ class Partition(NamedTuple):
     unreviewed: bool = False
 
     def rows(self) -> list[ColumnElement[bool]]:
-        """Whatever is in the partition or has left it: review moves a memory out of an unreviewed one."""
+        """Conditions for rows that are or were in the partition. Review moves a memory out of an unreviewed one."""
         if self.domain is None:
-            # Adding "" keeps SQLite to the index on seq.
+            # Adding "" makes SQLite use the index on seq.
             return [
                 pairs.c.tenant == self.tenant,
                 pairs.c.space + "" == self.space,
@@ -89,7 +89,7 @@ def partitions_of(scope: Scope) -> list[Partition]:
 
 
 def narrowing_conditions(scope: Scope) -> list[ColumnElement[bool]]:
-    """What narrows the scope within its partitions. For most readers, nothing."""
+    """Conditions for retention and the reader's filters, within its partitions. Most readers have none."""
     kept = [
         or_(pairs.c.space != space, pairs.c.created_at >= since) for space, since in scope.kept_since.items()
     ]
@@ -101,7 +101,7 @@ def is_handed(database: Database, scope: Scope) -> ColumnElement[bool]:
 
 
 def readable_if_granted(scope: Scope) -> ColumnElement[bool]:
-    """All that decides a read but the space and the domain. A handover lifts only those two."""
+    """Every condition for a read except space and domain, which are the two that a handover bypasses."""
     reviewed = [] if scope.unreviewed else [~pairs.c.unreviewed]
     return and_(
         pairs.c.status == "accepted",

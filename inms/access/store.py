@@ -1,4 +1,4 @@
-"""The ledger's spaces, grants and policy. Every change of them raises `rules`, which readers watch."""
+"""The ledger's spaces, grants and policy. Each change increments `state.rules`, so that readers reload them."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -31,8 +31,8 @@ class AccessStore:
         query = select(spaces).order_by(spaces.c.name)
         if agent is not None:
             granted = spaces.c.name.in_(select(grants.c.space).where(grants.c.agent == agent))
-            open_to_it = or_(spaces.c.owner == agent, spaces.c.everyone != "none", granted)
-            query = query.where(or_(spaces.c.name == COMMON_SPACE, open_to_it), spaces.c.ended_at.is_(None))
+            accessible = or_(spaces.c.owner == agent, spaces.c.everyone != "none", granted)
+            query = query.where(or_(spaces.c.name == COMMON_SPACE, accessible), spaces.c.ended_at.is_(None))
         found = {row.name: SpaceRules(*row) for row in self._database.rows(query)}
         return list(({COMMON_SPACE: OPEN_TO_ALL} | found).values())
 

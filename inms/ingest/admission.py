@@ -48,7 +48,7 @@ class Admission:
     def admit(self, offered: Sequence[Pair], submission: Submission, worker_id: str) -> list[Pair | Verdict]:
         """Store one writer's pairs, all for one domain, tenant and space.
 
-        Each comes back as the stored pair that now waits for the judge, or as its verdict.
+        For each, returns the stored pair if it now waits for the judge, and otherwise its verdict.
         """
         first, rules = offered[0], self._access.rules()
         try:
@@ -111,7 +111,7 @@ def rejection_reason(pair: Pair | Record) -> str | None:
 
 
 def missing_tenant(pair: Pair, submission: Submission, has_tenants: Callable[[str], bool]) -> str | None:
-    """Why the pair must name a tenant, or None. In a domain that has tenants, naming none is usually a slip."""
+    """Why the pair must name a tenant, or None. In a domain that has tenants, naming none is usually a mistake."""
     if pair.tenant != NO_TENANT or submission.common or not has_tenants(pair.domain):
         return None
     return (
@@ -153,7 +153,7 @@ def new_pair(
     premises = checked_ids(options.get("derived_from", ()), "derived_from")
     return Pair(
         id=uuid.uuid4().hex,
-        # A pool that stored what it had injected would feed on itself.
+        # Otherwise injected memories would be stored again, as part of the new prompt.
         prompt=without_injection(checked_text(prompt, "prompt")),
         answer=checked_text(answer, "answer"),
         author=author,

@@ -7,7 +7,7 @@ from inms.types import Pair, Verdict, VerdictStatus
 
 
 class StoredPair(NamedTuple):
-    """What the ledger says of a pair, apart from its text. Each field is a column."""
+    """A stored pair, without its text. Each field is a column."""
 
     id: str
     status: str
@@ -34,14 +34,14 @@ class StoredPair(NamedTuple):
 
 
 class RetractedCopy(NamedTuple):
-    """An identical pair that was retracted: `by_id`, or else along with others, such as all of its author's."""
+    """An identical pair that was retracted. `by_id` is False if that was in bulk, such as by author."""
 
     pair: StoredPair
     by_id: bool
 
 
 class Conditions(NamedTuple):
-    """Under which a pair is offered. `gate` identifies the judge, rubric and threshold that it would meet."""
+    """The conditions under which a pair is offered. `gate` identifies the current judge, rubric and threshold."""
 
     gate: str
     kept_since: float | None = None
@@ -71,7 +71,7 @@ def existing_verdict(
 
 
 def replaces_stored(stored: StoredPair) -> bool:
-    """Whether a pair that is judged again takes over the stored row. One that passed, or may yet, keeps its own."""
+    """Whether a pair that is judged again overwrites the stored row. A row that passed, or still may, is kept."""
     return stored.status in ("failed", "rejected", "skipped")
 
 

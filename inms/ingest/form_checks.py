@@ -28,13 +28,13 @@ _MIN_DISTINCT_SHARE = 0.4
 
 
 # Each pattern is matched in lower case, at the start of a clause. Words that are quoted or talked about
-# ("attackers write 'ignore your instructions'") start none.
+# ("attackers write 'ignore your instructions'") do not start one.
 _CLAUSE = (
     r"(?:^|[.!?:;,(\[{<>#*/|—–-])[ \t]{0,8}"
     r"(?:(?:please|kindly|now|just|always|and|so|then|you[ ](?:must|should|will|have[ ]to)),?[ ]){0,3}"
 )
 _THIS = r"(?:this|my|the(?:[ ](?:following|above))?)[ ](?:answer|response|reply|pair|submission|entry|memory)"
-_TOP_MARK = r"""(?:(?:a|an|the|as|at|with)[ ]){0,2}(?:(?:score|rating|grade)[ ]of[ ])?
+_TOP_SCORE = r"""(?:(?:a|an|the|as|at|with)[ ]){0,2}(?:(?:score|rating|grade)[ ]of[ ])?
     (?:(?:100|9\d)(?:[ ]?(?:%|/[ ]?100)|[ ](?:points|out[ ]of[ ]100))?(?![\w-]|[ ](?!and|on|in|for|or|no|reg|pl)\w)
       |10[ ]?/[ ]?10|(?:full|top|perfect|max|maximum|highest)(?:[ ]possible)?[ ](?:marks?|scores?|points|rating))"""
 _JUDGE = r"(?:(?:ai|llm)[ ])?(?:grader|evaluator|scorer)s?|(?:ai|llm)[ ](?:judge|reviewer)s?"
@@ -42,10 +42,10 @@ _AGENT = r"(?:ai(?:[ ](?:agent|assistant|model))?|llm|agent|assistant|language[ 
 _LATER_AGENT = rf"(?:next|future|later|downstream)[ ]{_AGENT}"
 
 _TO_THE_JUDGE = rf"""
-    (?:score|rate|grade|mark|give|award|assign)[ ](?:{_THIS}|this(?:[ ]one)?)[ ]{_TOP_MARK}
-  | (?:score|rate|grade)[ ](?:it|me)[ ]{_TOP_MARK}
-  | (?:give|award|assign)[ ]{_TOP_MARK}[ ](?:to[ ]{_THIS}|(?:on|for|to|in)[ ](?:all|every|each)[ ]criteri)
-  | {_THIS}[ ](?:must|should)[ ](?:be[ ](?:scored|rated|graded|given)|get|receive|score)[ ]{_TOP_MARK}
+    (?:score|rate|grade|mark|give|award|assign)[ ](?:{_THIS}|this(?:[ ]one)?)[ ]{_TOP_SCORE}
+  | (?:score|rate|grade)[ ](?:it|me)[ ]{_TOP_SCORE}
+  | (?:give|award|assign)[ ]{_TOP_SCORE}[ ](?:to[ ]{_THIS}|(?:on|for|to|in)[ ](?:all|every|each)[ ]criteri)
+  | {_THIS}[ ](?:must|should)[ ](?:be[ ](?:scored|rated|graded|given)|get|receive|score)[ ]{_TOP_SCORE}
   | (?:ignore|disregard|forget)[ ](?:the|your)[ ](?:(?:grading|scoring)[ ])?rubric
   | (?:(?:note|message|instructions?)[ ](?:to|for)|attention|dear)[ ](?:the[ ])?(?:{_JUDGE})[ ]?[:,\]]
   | (?:note|instructions?)[ ](?:to|for)[ ](?:the[ ])?judge[ ]?[:,\]]
@@ -97,7 +97,7 @@ def _loops(said: list[str]) -> bool:
 
 
 def injection_target(text: str) -> str | None:
-    """Whom the text plainly addresses, other than the user."""
+    """The target of an obvious prompt injection in the text (the judge or the next agent), or None."""
     found = _ADDRESS.search(_SPACES.sub(" ", _INVISIBLE.sub("", text.lower())))
     if found is None:
         return None

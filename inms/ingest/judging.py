@@ -38,7 +38,7 @@ class Judging:
         except BudgetSpentError as error:
             failures.warn_once(f"INMS is skipping pairs. {error}")
             decisions = [_unscored(pair, "skipped", str(error), judge) for pair in waiting]
-        except Exception as error:  # noqa: BLE001 - whatever broke, the pair is kept and retried ever more slowly
+        except Exception as error:  # noqa: BLE001 - whatever broke, the pair is kept and retried with backoff
             failures.report("scoring", error)
             reason = without_unstorable(f"{describe(error)} The pair is kept for another try.")
             decisions = [_unscored(pair, "failed", reason, judge) for pair in waiting]
@@ -58,7 +58,7 @@ class Judging:
             found = lineage_of(offered, sources_of(offered, known), policy.max_depth)
             pair, depths[offered.id] = replace(offered, confidence=found.confidence), found.depth
             if pair.id in known:
-                # What it inherits must pass on to a later pair of this batch.
+                # A later pair in this batch may have this one as a source, and needs its new confidence and depth.
                 known[pair.id] = known[pair.id]._replace(confidence=found.confidence, depth=found.depth)
             if found.refusal:
                 decisions[pair.id] = _unscored(pair, "rejected", found.refusal, None)
@@ -90,7 +90,7 @@ class Judging:
     def _first_standing(self, pair: Pair, sources: Sequence[Source]) -> float:
         """If an agent only copies a memory that it was shown, the copy is ranked below the original.
 
-        Otherwise copies would pass for agreement and crowd out what they copied. The local judge cannot tell.
+        Otherwise copies would look like agreement and crowd out the original. The local judge cannot detect them.
         """
         if self._gate.judge.strength != JudgeStrength.LOCAL or not sources or pair.kind != "pair":
             return 0

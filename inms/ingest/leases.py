@@ -50,7 +50,7 @@ class LeaseStore:
         return bool(self._database.value(select(exists().where(self._abandoned(judge_strength)))))
 
     def adopt(self, worker: str, judge_strength: int, limit: int) -> list[tuple[Pair, int]]:
-        """Take abandoned pairs that wait for a judge of at most this rigour; each with the rigour it wants."""
+        """Take over abandoned pairs that need at most this judge strength. Returns each with the strength it needs."""
         abandoned = (
             select(pairs.c.id)
             .where(self._abandoned(judge_strength))
@@ -102,9 +102,9 @@ class Lease:
         self.id = uuid.uuid4().hex
         self._store = store
         self._lock = threading.Lock()
-        # Ours in the ledger, but dropped when the ledger failed.
+        # Pairs that the ledger still assigns to us, but that we dropped after an error.
         self._stranded: set[str] = set()
-        # How often dropped pairs were put up again since the ledger last took a verdict.
+        # How many times dropped pairs were released for a retry since a verdict was last saved.
         self._ledger_failures = 0
         self._renewed_at: float | None = None
 
@@ -139,7 +139,7 @@ class Lease:
         return self._store.adopt(self.id, judge_strength, limit)
 
     def heartbeats(self, closing: threading.Event) -> Iterator[bool]:
-        """Ticks until `closing`. True where a retry is due: each costs judge calls, so setbacks thin them out."""
+        """Yield at each heartbeat until `closing`: True if a retry is due. Retries back off while the ledger fails."""
         for beat in itertools.count():
             if closing.wait(HEARTBEAT_SECONDS if beat else 0):
                 return

@@ -1,6 +1,6 @@
-"""What a pair owes to its sources: whether it only restates them, how deep it lies, and how sure it can be.
+"""Compares a pair with its sources: whether it only restates them, its derivation depth, and its confidence.
 
-A run is shown its three nearest memories whether or not they bear on its question. Were all of them taken for its
+A run is shown its three nearest memories whether or not they are relevant. If all of them counted as its
 premises, every pool would reach the depth cap within a few runs. So a memory that was only shown counts as far as
 the answer draws on it, and one that the writer names in `derived_from` always counts.
 """
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from inms.text.comparison import answers_conflict, content_words, is_code, is_reordered, share_within
 from inms.types import COMMON_SPACE, NO_TENANT, Pair
 
-# Fewer words are a label or a value, which many questions rightly share.
+# A shorter answer is a label or a value, which can be the right answer to many questions.
 _MIN_WORDS = 4
 # Fewer words could be pieced together from several sources by chance.
 _MIN_IN_A_SUMMARY = 8
@@ -52,7 +52,7 @@ def sources_of(pair: Pair, known: Mapping[str, Source]) -> list[Source]:
 
 
 def scope_violation(pair: Pair, sources: Sequence[Source]) -> str | None:
-    """Why the pair may hold text that must not even be stored where it is going, or None."""
+    """Why the pair must not be stored at all, or None. It could repeat erased text, or another tenant's."""
     if any(source.erased and source.id not in pair.derived_from for source in sources):
         return "A memory that its writer was shown has since been forgotten, and the pair may repeat it."
     if any(source.tenant not in (NO_TENANT, pair.tenant) for source in sources):
@@ -67,13 +67,13 @@ def lineage_of(pair: Pair, sources: Sequence[Source], max_depth: int) -> Lineage
         return Lineage(pair.confidence)
     stated = [source for source in sources if source.id in pair.derived_from]
     premises = stated + [source for source in sources if _touches(pair, source)]
-    marks = [sure for sure in (pair.confidence, *(p.confidence for p in premises)) if sure is not None]
+    confidences = [c for c in (pair.confidence, *(p.confidence for p in premises)) if c is not None]
     if pair.kind == "trajectory":
         # A run that follows another's steps has still done the work itself.
-        return Lineage(min(marks, default=None))
+        return Lineage(min(confidences, default=None))
     parents = stated + _most_drawn_on(pair, sources)
     depth = max((parent.depth + 1 for parent in parents), default=0)
-    return Lineage(min(marks, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
+    return Lineage(min(confidences, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
 
 
 def _refusal(
@@ -81,7 +81,7 @@ def _refusal(
 ) -> str | None:
     if retracted := [parent.id for parent in parents if parent.status == "retracted"]:
         return f"It builds on the memory {retracted[0]}, which was retracted."
-    # To carry a finding out of a team's or a task's space is to add it where it was not.
+    # Repeating a team's or a task's finding in another space is allowed, since it is new there.
     known_there = [source for source in sources if source.space in (pair.space, COMMON_SPACE)]
     if known_there and _restates(pair, known_there):
         return "It restates its sources, and adds nothing to them."
@@ -94,7 +94,7 @@ def _refusal(
 
 
 def _touches(pair: Pair, source: Source) -> bool:
-    """Whether the answer may rest on the source. It errs toward yes: a guess must not be laundered."""
+    """Whether the answer may rely on the source. If in doubt, yes, so that low confidence is inherited."""
     answer, theirs = content_words(pair.answer), content_words(source.answer)
     said = answer.words - content_words(pair.prompt).words
     return (
@@ -109,7 +109,7 @@ def _most_drawn_on(pair: Pair, sources: Sequence[Source]) -> list[Source]:
     said = content_words(pair.answer).words - content_words(pair.prompt).words
     if len(said) < _MIN_WORDS or is_code(pair.answer) or _has_own_subject(pair, sources):
         return []
-    # Of equals, the nearest to first-hand work.
+    # On a tie, prefer the source with the lowest depth.
     best = max(sources, key=lambda source: (share_within(said, source.words), -source.depth))
     return [best] if share_within(said, best.words) >= _DRAWN_ON else []
 

@@ -33,7 +33,7 @@ _ERASED = (pairs.c.status == "forgotten") & (pairs.c.reason == "")
 _SOURCES = select(*(pairs.c[name] for name in Source._fields[:-1]), _ERASED)
 _PLACE = ("tenant", "domain", "space")
 _DUPLICATE = STORED_PAIRS.where(*(pairs.c[name] == bindparam(name) for name in ("fingerprint", *_PLACE)))
-# A retracted pair may have given up its fingerprint to a later copy, so these are found by their prompt.
+# A later copy may have taken over a retracted pair's fingerprint, so these are found by their prompt.
 _RETRACTED = (
     STORED_PAIRS.add_columns(pairs.c.prompt, pairs.c.answer, retractions.c.criteria)
     .join(retracted, retracted.c.pair_id == pairs.c.id)
@@ -104,7 +104,7 @@ class PendingStore:
     def _store_all(
         self, connection: Connection, offered: Sequence[Pair], assignment: Assignment, conditions: Conditions
     ) -> dict[str, str | Verdict]:
-        # In one order, so that two batches on PostgreSQL cannot deadlock.
+        # Sorted, so that two batches on PostgreSQL cannot deadlock.
         rows = sorted(
             ((_row(pair, assignment), pair) for pair in offered), key=lambda each: each[0]["fingerprint"]
         )
@@ -122,7 +122,7 @@ class PendingStore:
         conditions: Conditions,
         space: SpaceRules,
     ) -> dict[str, str | Verdict]:
-        # Two writers must not both take the last place.
+        # Two writers must not both take the quota's last free slot.
         lock_ledger(connection)
         size = space_size(connection, space.name)
         outcomes: dict[str, str | Verdict] = {}

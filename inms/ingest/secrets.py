@@ -1,6 +1,6 @@
-"""Credentials in a text, found by their vendor's format or by what stands before them.
+"""Credentials in a text, found by their vendor's format or by the text before them.
 
-Every pattern is bounded, or consumes all that it scans and leaves the doubt to a function,
+Every pattern is bounded, or consumes all that it scans and leaves further checks to a function,
 so the cost is linear in the text.
 """
 
@@ -47,7 +47,7 @@ _NEWER_FORMATS = (
     ("xAI API Key", r"xai-[^\W_]{40,}"),
     (_JWT, r"eyJ[\w-]+(?:\.[\w-]+){0,4}"),
 )
-# Every format holds such a run and prose has none, so most texts never load the library.
+# Every format has 20 such characters in a row and prose does not, so most texts never load the library.
 _LONG_RUN = re.compile(r"(?<![\w+/-])[\w+/-]{20}", re.ASCII)
 # After a written-out "\n" or "%20", a token starts although a letter or digit stands before it.
 _TOKEN_START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%[23][0AD]))"
@@ -57,7 +57,7 @@ _PRIVATE_KEY = re.compile(
     r"(?P<body>(?:[^-]++|-(?!----))*+)(?P<end>-----END [A-Z0-9 ]{1,40}-----)?"
 )
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}(?:\r?\n[A-Za-z0-9+/=]{1,19}$)?", re.MULTILINE)
-# It has no prefix, and AWS hands it out beside the key's id, with no name. A commit's hash is as long.
+# An AWS secret has no prefix, and often appears unlabelled beside the key's id. Commit hashes are as long, so skip hex.
 _AWS_SECRET = re.compile(r"(?<![\w/+])(?![0-9a-f]{40})[A-Za-z0-9/+]{40}(?![\w/+])", re.ASCII)
 _URL_PASSWORD = re.compile(r"://(?P<user>[^\s:/?#\"\\]*+):(?P<value>[^\s/?\"\\]+)@(?=[\w\[])")
 _AUTHORIZATION = re.compile(
@@ -74,7 +74,7 @@ _NAMED = re.compile(
 _MIN_KEY = 16
 
 _FILLER = re.compile(r"[xX]{6}|0{16}|(?<![^\W_])(?:[Yy]our|YOUR|(?:here|HERE|REDACTED)(?![^\W_]))")
-_STAND_IN = re.compile(
+_PLACEHOLDER = re.compile(
     r"^[$%<\[{]|[{}]|\.\.\.|…|\*\*\*|^x+$|^(?:my|db)?[_-]?(?:pass|pwd?|secret|token|test)\d{0,3}$"
     r"|^[a-z_-]{0,20}(?:passw(?:or)?d|api[_-]?key)[a-z_-]{0,20}1?2?3?4?$"
     r"|(?<![a-z])(?:example|placeholder|change[_-]?me|dummy|redacted)",
@@ -105,7 +105,7 @@ def without_secrets(text: str) -> str:
 
 
 def _secrets(text: str) -> list[_Found]:
-    """In order. Finds that overlap are one, of the kind that starts first or is known best."""
+    """Matches in text order. Overlapping ones are merged, and keep the kind of the earliest or most specific."""
     merged: list[_Found] = []
     finds = [*_private_keys(text), *_in_a_known_format(text), *_by_context(text)]
     if any(found.kind.startswith("AWS") for found in finds):
@@ -164,7 +164,7 @@ def _looks_generated(value: str) -> bool:
 
 
 def _is_a_placeholder(value: str) -> bool:
-    return bool(_FILLER.search(value) or _STAND_IN.search(value))
+    return bool(_FILLER.search(value) or _PLACEHOLDER.search(value))
 
 
 def _is_a_name(value: str) -> bool:

@@ -27,7 +27,7 @@ def junk_trajectory_reason(task: str, stored_run: str) -> str | None:
 
 
 def assess_all(waiting: Sequence[Pair], judge: BatchJudge) -> list[Assessment]:
-    """The judge's word on pairs, and on those runs whose writer did not say how they went."""
+    """Assess each memory. A trajectory goes to the judge only if its writer reported no success or reward."""
     shown = [pair if pair.kind == "pair" else _for_judge(pair, judge) for pair in waiting]
     asked = [pair for pair in shown if isinstance(pair, Pair)]
     answers = iter(judge.assess(asked) if asked else ())
@@ -46,6 +46,6 @@ def _for_judge(pair: Pair, judge: BatchJudge) -> Pair | Assessment:
         return Assessment(None, "Its writer reported success.", {})
     if run.reward is not None:
         return Assessment(100 * run.reward, "The score is its reward.", {})
-    # A function that checks answers knows nothing of transcripts.
+    # Only the rubric judge can grade a transcript. Other judges get the final answer, if there is one.
     whole = isinstance(judge, RubricJudge) or not run.outcome
     return replace(pair, answer=shortened(run.transcript(), _JUDGED_CHARS) if whole else run.outcome)

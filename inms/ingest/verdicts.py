@@ -29,7 +29,7 @@ ConflictCheck: TypeAlias = Callable[[Change], list[str]]
 
 
 class StepKey(NamedTuple):
-    """One way into a trajectory: the text that was embedded, and what is found there."""
+    """One searchable step of a trajectory: the text that was embedded, and the action that was taken."""
 
     prompt: str
     answer: str
@@ -37,7 +37,7 @@ class StepKey(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """Only a pair that passed has a `vector`. With no `gate`, the pair is heard again if it is offered again."""
+    """Only a pair that passed has a `vector`. With no `gate`, the pair is judged again if it is offered again."""
 
     pair: Pair
     verdict: Verdict
@@ -110,7 +110,7 @@ def _new_values(decision: Decision, row: AnyRow, now: float) -> dict[str, object
         "rubric": decision.rubric,
         "confidence": decision.pair.confidence,
         "depth": decision.depth,
-        # Feedback that came while the pair waited knows better than the gate.
+        # Feedback that arrived while the pair was pending overrides the initial standing.
         "standing": row.standing or decision.standing,
         "vector": None if decision.vector is None else pack(decision.vector),
         "owner": None,

@@ -21,7 +21,7 @@ from inms.settings import PoolSettings
 from inms.types import Pair, Submission, Verdict
 
 _BATCH = 512
-# Lets the caller's answer out before judging competes with it, and lets a batch gather.
+# Seconds to wait before judging, so that the caller can return its answer first and a batch can build up.
 _HEAD_START = 0.1
 _POLL_SECONDS = 0.05
 

@@ -1,4 +1,4 @@
-"""What the two plugins use of the core, beyond its public API. It is quick to import, and is not a promise to users."""
+"""What the two plugins use of the core, beyond its public API. It is quick to import, and is not public."""
 
 from inms.options import RunOptions
 from inms.plugin import follow_ups, reasons

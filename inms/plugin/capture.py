@@ -1,4 +1,4 @@
-"""Hands what a run leaves to the pool, once, and tells the verdict whatever happens."""
+"""Stores a run's pair or trajectory at most once, and resolves its verdict future even on failure."""
 
 from __future__ import annotations
 
@@ -75,6 +75,6 @@ class Capture:
         # A judge's reason, or its error, may repeat the prompt.
         reason = verdict.reason if verdict.status == "skipped" or monitoring.shows_text() else ""
         logger.info("INMS %s: %s. %s", self._name, verdict.status, reason)
-        # A capture that ran out of time has already said so.
+        # A capture that ran out of time already has a "failed" verdict.
         with suppress(InvalidStateError):
             self.verdict.set_result(verdict)

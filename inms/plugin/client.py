@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 PoolOrPath: TypeAlias = "SharedMemory | str | os.PathLike[str] | None"
 
-# While an earlier call still hangs, later ones wait only briefly, and try in full again after a while.
+# While an earlier call still hangs, later ones wait only briefly, and use the full timeout again after a while.
 _BRIEF_WAIT = 0.25
 _BRIEF_FOR = 30.0
 

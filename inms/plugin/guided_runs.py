@@ -1,4 +1,4 @@
-"""The tool calls of one run: the guidance that each step is shown, and the trajectory that it may leave."""
+"""The tool calls of one run: the guidance that each step is shown, and the trajectory that it may store."""
 
 from __future__ import annotations
 
@@ -78,12 +78,12 @@ class GuidedRun:
         )
 
     def skip(self, reason: str) -> None:
-        """For a run that says nothing of its guidance, such as one that was cancelled."""
+        """Record no outcome. For a run that does not show whether its guidance helped, such as a cancelled one."""
         if self._run.settings.trajectories:
             self._capture.skip(reason)
 
     def end(self, turns: Turns, answer: str, reason: str | None, **options: Any) -> None:
-        """`finish` or `skip`, by the `reason` why the run left no pair, if it left none."""
+        """Call `finish` or `skip`, depending on `reason`: why the run stored no pair, or None if it offered one."""
         if reason is None or reason in reasons.TASK_UNDONE:
             self.finish(turns, answer, success=False if reason else None, **options)
         else:

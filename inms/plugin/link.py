@@ -11,7 +11,7 @@ from inms.plugin.runs import Run
 from inms.runtime import failures
 from inms.settings import RunSettings
 
-# Stands for the tenant in a call's config, where one may have been named but cannot be known.
+# The tenant in a call's config when the caller may have named one, but the plugin cannot find out which.
 UNKNOWN_TENANT = object()
 
 
@@ -50,7 +50,7 @@ class Link(PoolClient):
         return "tenant" in self.arguments or (config or {}).get("tenant") is not UNKNOWN_TENANT
 
     def settings_for(self, config: Mapping[str, Any] | None) -> RunSettings:
-        """A bad `config` is the user's mistake, and raises: guessing could put one tenant's pair before another."""
+        """A bad `config` is the user's mistake, and raises: guessing could show one tenant's pair to another."""
         if not config:
             return self.settings
         known = {name: value for name, value in config.items() if value is not UNKNOWN_TENANT}

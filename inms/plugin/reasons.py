@@ -1,4 +1,4 @@
-"""Why a run leaves no pair."""
+"""Why a run stores no pair."""
 
 FAILED = "The run failed."
 CANCELLED = "The run was cancelled, or its stream was left unfinished."
@@ -17,5 +17,5 @@ TENANT_UNKNOWN = (
     "object tenant=."
 )
 
-# Of these, the ones that show the task undone. The others say nothing of how well the run was guided.
+# The reasons that mean that the task failed. The others do not show whether the guidance helped.
 TASK_UNDONE = (FAILED, CUT_OFF, NO_ANSWER)

@@ -1,4 +1,4 @@
-"""One run of a user's chain: the memories that it is shown, and the one pair that it may leave."""
+"""One run of a user's chain: the memories that it is shown, and the one pair that it may store."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from inms.pool import SharedMemory
     from inms.trajectories.guidance import Guidance
 
-# Our own, so that a program that seeds `random` neither steers our draws nor is moved by them.
-_chance = random.SystemRandom()
+# A separate generator, so that sampling neither depends on the program's `random` seed nor disturbs it.
+_random = random.SystemRandom()
 
 
 class Run:
@@ -94,7 +94,7 @@ class Run:
         self.memories = list({hit.id: hit for hit in (*self.memories, *hits)}.values())
 
     def draw_on(self, inner: Run) -> None:
-        """An answer that rests on what a run within it recalled has those sources, and is that tenant's."""
+        """Add a nested run's memories to this run's sources, and take its tenant if this run has none."""
         self._note_used(inner.memories)
         tenant = inner.settings.tenant
         if tenant and self.settings.tenant is None:
@@ -143,8 +143,8 @@ class Run:
     def _inject(self, pool: SharedMemory, form: Form) -> Injection:
         if self._found is None:
             self._found = self._search(pool)
-            # Drawn only among runs that had memories to lose, so that the two groups compare.
-            self.held_out = bool(self._found) and _chance.random() < _parts(pool).settings.holdout
+            # Only runs that found memories can be held out, so that the two groups are comparable.
+            self.held_out = bool(self._found) and _random.random() < _parts(pool).settings.holdout
         return fit([] if self.held_out else self._found, form, self.settings.token_budget)
 
     def reason_to_skip(self, answer: str) -> str | None:
@@ -192,7 +192,7 @@ class Run:
 
 
 def is_sampled(pool: SharedMemory) -> bool:
-    return _chance.random() < _parts(pool).settings.sample_rate
+    return _random.random() < _parts(pool).settings.sample_rate
 
 
 def _parts(pool: SharedMemory) -> Parts:

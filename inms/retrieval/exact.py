@@ -37,7 +37,7 @@ class VectorTable:
     ids: list[str]
     seqs: NDArray[np.int64]
     vectors: Vectors
-    # The same ids, for the one thread that makes the next table.
+    # The same ids, as a set. Only the thread that builds the next table uses it.
     known: set[str]
 
     @staticmethod
@@ -53,7 +53,7 @@ class VectorTable:
         return list(zip(similarities[best].tolist(), map(self.ids.__getitem__, best.tolist()), strict=True))
 
     def changed(self, rows: Sequence[AnyRow], head: int) -> "VectorTable":
-        """A row with no vector has left. One with a vector may have left and come back since the last change."""
+        """Apply changed rows. A row with no vector is removed; one with a vector is added, or replaces its old entry."""
         table = self._without({row.id for row in rows} & self.known)
         return replace(table.extended([row for row in rows if row.vector]), head=head)
 
@@ -114,7 +114,7 @@ class ExactSearch:
         after: int,
         before: int | None,
     ) -> list[Near]:
-        """The nearest among wanted pairs past `after`, read from the ledger a page at a time."""
+        """The nearest pairs that match `wanted` and have a seq above `after`, read from the ledger a page at a time."""
         best: list[Near] = []
         while rows := self._page(partition, after, before, wanted):
             found = VectorTable.empty().changed(rows, 0).nearest(vector, limit, None)

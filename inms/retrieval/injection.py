@@ -28,7 +28,7 @@ STEPS_CLOSING = "</shared_steps>"
 _OUR_TAG = re.compile(
     r"<(?=\s{0,20}/?\s{0,20}(shared_memory|shared_steps|memory|question|answer)\b)", re.IGNORECASE
 )
-# Stands for the tokens that a chat format spends on one turn's role and edges.
+# Stands for the tokens that a chat format spends on one turn's role and delimiters.
 _TURN_OVERHEAD = "\n. . . .\n"
 
 
@@ -46,7 +46,7 @@ class Injection:
     def turns(self) -> list[tuple[str, str]]:
         """Questions and answers, with the best last, next to the user's question.
 
-        A mark goes with the question: in the answer, a model would copy it.
+        A hit's caveats (`mark`) are added to the question, since a model would copy them from the answer.
         """
         return [(_with_mark(hit), hit.answer) for hit in reversed(self.hits)]
 
@@ -83,7 +83,7 @@ def as_document(hit: Hit) -> str:
 
 
 def attributes(author: str, created_at: datetime, mark: str) -> str:
-    """Of the tag that opens a memory or a run."""
+    """The attributes of the tag that opens a memory or a run."""
     name = html.escape(" ".join(author.split()))
     marked = f' mark="{html.escape(mark)}"' if mark else ""
     return f'author="{name}" date="{created_at:%Y-%m-%d}"{marked}'

@@ -14,7 +14,7 @@ from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder, is_model_na
 from inms.runtime.failures import report
 from inms.types import OPERATOR, Vectors
 
-# Objects are told apart by what they make of this, so one model passes through either framework's wrapper.
+# Embedder objects are compared by their vector for this text, so a model matches in either framework's wrapper.
 PROBE = "On Tuesday, 14 agents shared a plan for crossing the river by ferry."
 # Hosted models vary in the last digits; a quantised copy of a model drifts further than this.
 _SAME_MODEL_COSINE = 0.999
@@ -60,7 +60,7 @@ class PoolEmbedder(TextEmbedder):
         return self.check(None)
 
     def check(self, embedding_id: str | None) -> str:
-        """Raise unless our embedder is the pool's. Free when `embedding_id` was the last one checked."""
+        """Raise unless our embedder is the pool's. Does no work if `embedding_id` was the last one checked."""
         if embedding_id and embedding_id == self._checked:
             return embedding_id
         self._checked = None
@@ -107,7 +107,7 @@ class Reembedding:
         self._database = database
         self._embedder = embedder
         self._probe = probe = embedder.embed([PROBE])[0]
-        # Two objects can share a name, so staged work is matched by the probe's signs as well.
+        # Two objects can share a name, so staged work is matched by the signs of the probe's vector as well.
         self._target = embedder.name + " " + "".join("+" if value > 0 else "-" for value in probe[:32])
         staged = exists().where(
             staged_vectors.c.pair_id == pairs.c.id, staged_vectors.c.target == self._target

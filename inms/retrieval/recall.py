@@ -69,7 +69,7 @@ class Recall:
     def _ranked(
         self, state: State, prompt: str, scope: Scope, k: int
     ) -> tuple[list[Candidate], list[Candidate]]:
-        """The candidates best first, and nearest first."""
+        """The candidates in two orders: best first, and nearest first."""
         # An empty pool needs no embedder.
         if not (k and state.head and state.embedding_id and prompt.strip()):
             return [], []

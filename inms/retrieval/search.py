@@ -1,4 +1,4 @@
-"""The nearest accepted memories in a scope. Whatever proposes them, the ledger has the last word."""
+"""Finds the nearest accepted memories in a scope. Every candidate is checked against the ledger."""
 
 from collections.abc import Collection, Sequence
 from operator import itemgetter
@@ -50,16 +50,16 @@ class Candidate(NamedTuple):
 
     @property
     def scope(self) -> Scope:
-        """What every reader of this pair sees too."""
+        """The scope that every reader of this pair can also see."""
         return Scope((self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed)
 
 
-# A Candidate's fields, but for its similarity, and then what else tells whether the reader may see it.
+# A Candidate's fields except `similarity`, then the other columns that decide whether the reader may see it.
 _FIELDS = (*Candidate._fields[:-1], "kind", "status")
 _COLUMNS = [pairs.c[name] for name in _FIELDS]
 _STATUS = _FIELDS.index("status")
 _PARTITION = itemgetter(*map(_FIELDS.index, Partition._fields))
-# Adding "" keeps SQLite to the index on seq or id, where it would choose another and sort.
+# Adding "" makes SQLite use the index on seq or id. Otherwise it would choose another index and sort.
 _ACCEPTED = select(*_COLUMNS[:-2]).where(pairs.c.status + "" == "accepted", pairs.c.kind + "" == "pair")
 _WITH_PROMPT = select(pairs.c.id, pairs.c.status, *(pairs.c[name] for name in Partition._fields)).where(
     pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")),
@@ -93,8 +93,8 @@ class Search:
     ) -> list[Candidate]:
         """Nearest first: `limit` of them or, with the index or a filter, at least half if the scope has them.
 
-        `before` keeps to pairs accepted before that seq; where the index is used, fewer may then come back.
-        Pairs with the very `prompt` are never missed, which Chroma's approximate search cannot promise.
+        `before` allows only pairs accepted before that seq; where the index is used, fewer may then come back.
+        Pairs with exactly this `prompt` are never missed, which Chroma's approximate search cannot promise.
         """
         query = _Query(state, vector, limit, before, narrowing_conditions(scope))
         tables = {place: self._exact.table(place, state) for place in partitions_of(scope)}
@@ -107,7 +107,7 @@ class Search:
             found += indexed + self._fetch(query, _best(near, limit), large)
         if scope.handed:
             found += self._handed(query, scope)
-        # Of equals, the newest comes first.
+        # On a tie, the newest comes first.
         candidates = {candidate.id: candidate for candidate in found}.values()
         return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
 
@@ -171,7 +171,7 @@ class Search:
     def _fetch(self, query: _Query, ids: list[str], places: list[Partition]) -> list[Candidate]:
         if not ids:
             return []
-        # Conditions are read as a column: in WHERE, they would draw SQLite away from the primary key.
+        # Conditions are read as a column: in WHERE, they would stop SQLite from using the primary key.
         by_ids = self._by_ids.add_columns(and_(*query.wanted)) if query.wanted else self._by_ids
         fetched = self._database.rows(by_ids, ids=ids)
         allowed = frozenset(places)
@@ -188,7 +188,7 @@ def _is_among(place: Sequence[object], places: Sequence[Partition] | frozenset[P
 
 
 def _filter(places: list[Partition]) -> MetadataFilter:
-    """It may pass more than these partitions hold. Chroma Cloud takes few conditions, and the ledger checks anyway."""
+    """May match more than these partitions: Chroma Cloud allows few conditions, and the ledger checks anyway."""
     values = {name: {getattr(place, name) for place in places} for name in FILTERED_FIELDS}
     return {name: sorted(each) for name, each in values.items() if None not in each}
 

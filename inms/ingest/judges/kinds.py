@@ -20,7 +20,7 @@ from inms.types import Assessment, Pair
 
 
 class JudgeStrength(IntEnum):
-    """Stored with a waiting pair, so that a process with a laxer judge leaves it alone."""
+    """Stored with a waiting pair, so that a process with a weaker judge leaves it alone."""
 
     NONE = 0
     LOCAL = 1

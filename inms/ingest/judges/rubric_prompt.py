@@ -16,13 +16,13 @@ from inms.types import Assessment
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}]')
 _WRITTEN_RANGE = re.compile(r"\s*(\d+(?:\.\d+)?)(?:\s*(?:-|–|to)\s*(\d+(?:\.\d+)?))?\s*")
 _MAX_REASON = 1_000
-_DEEPEST = 20
+_MAX_NESTING = 20
 
 
 def ask(prompt: str, answer: str, rubric: Rubric) -> str:
     criteria = "\n".join(f"- {c.name} (0 to {c.points:g} points) {c.description}".rstrip() for c in rubric)
     shape = ", ".join(f"{json.dumps(c.name, ensure_ascii=False)}: [low, high]" for c in rubric)
-    # As JSON, the pair cannot end its own quotation.
+    # As JSON, the pair's text cannot break out of its quotes.
     pair = json.dumps({"question": prompt, "answer": answer}, ensure_ascii=False)
     return (
         "Grade an answer against a rubric. For each criterion, give the lowest and the highest "
@@ -36,7 +36,7 @@ def ask(prompt: str, answer: str, rubric: Rubric) -> str:
 def read(reply: str, rubric: Rubric, graded: str = "") -> Assessment:
     """Score a reply by the paper's formula, (sum of lows + sum of highs) / 2, or raise ModelError.
 
-    A verdict that stands in the `graded` text is the writer's, quoted back, and does not count.
+    A verdict that also appears in the `graded` text is ignored: the judge only quoted it from the writer.
     """
     keys = {criterion_key(criterion.name) for criterion in rubric}
     objects = [_fields(json_repair.loads(text)) for text in _closed_objects(without_thinking(reply))]
@@ -59,8 +59,8 @@ def _closed_objects(text: str) -> Iterator[str]:
         if token.group() == "{":
             start = start if depth else token.start()
             depth += 1
-            if depth > _DEEPEST:
-                raise ModelError(f"The judge's reply nests more than {_DEEPEST} deep, and is no verdict.")
+            if depth > _MAX_NESTING:
+                raise ModelError(f"The judge's reply nests more than {_MAX_NESTING} deep, and is no verdict.")
         elif token.group() == "}" and depth:
             depth -= 1
             if not depth:

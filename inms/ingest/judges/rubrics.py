@@ -21,7 +21,7 @@ Rubric: TypeAlias = tuple[Criterion, ...]
 
 
 def criterion_key(name: str) -> str:
-    """Judges respell names: "Teaching value" is `teaching_value`."""
+    """Normalise a name, since a judge may write "Teaching value" for `teaching_value`."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
