@@ -283,7 +283,7 @@ class Contribution:
 
 @dataclass(frozen=True, kw_only=True)
 class RankerReport:
-    """`scores` gives, for dense order and each ranker, the mean utility of its pick on held-back labels."""
+    """`scores` gives, for "dense" (similarity order) and each ranker, its top pick's mean held-out utility."""
 
     domain: str
     serving: str
@@ -320,7 +320,7 @@ class Pair:
 
 @dataclass(frozen=True, kw_only=True)
 class RunNote:
-    """What is written of a run. It holds none of the user's text."""
+    """What the ledger stores about a run. It holds none of the user's text."""
 
     id: str
     agent: str

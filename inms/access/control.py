@@ -49,7 +49,7 @@ class AccessRules:
         accessible = [
             s for s in spaces.values() if right_in(s, actor.name, grants.get(s.name, ()), now)[0] != "none"
         ]
-        in_policy = self.policy.agent(actor.name).reads_unreviewed
+        rule = self.policy.agent(actor.name).reads_unreviewed
         return Scope(
             domains,
             tenant,
@@ -58,8 +58,7 @@ class AccessRules:
             handed=tuple(
                 id for grant in grants.get(None, ()) if grant.is_live(now) for id in grant.memory_ids
             ),
-            unreviewed=self.is_background(actor)
-            or (actor.reads_unreviewed if in_policy is None else in_policy),
+            unreviewed=self.is_background(actor) or (actor.reads_unreviewed if rule is None else rule),
         )
 
     def owned_by(self, agent: str) -> list[str]:

@@ -29,7 +29,7 @@ from inms.protocols import Clock
 from inms.runtime import failures
 from inms.types import OPERATOR, Grant, Hit, Record, Space, Verdict, as_datetime_or_none
 
-_UNCHANGED: Any = ...
+_OMITTED: Any = ...
 
 
 AnyMemory: TypeAlias = str | Hit | Record | Verdict | Future[Verdict]
@@ -56,11 +56,11 @@ class Access:
         self,
         name: str,
         *,
-        owner: str = _UNCHANGED,
-        everyone: str = _UNCHANGED,
-        quota: int | None = _UNCHANGED,
-        retention_days: float | None = _UNCHANGED,
-        review: bool = _UNCHANGED,
+        owner: str = _OMITTED,
+        everyone: str = _OMITTED,
+        quota: int | None = _OMITTED,
+        retention_days: float | None = _OMITTED,
+        review: bool = _OMITTED,
         by: str = OPERATOR,
     ) -> Space:
         """Make a space, or change one. An argument that is left out keeps its present value.
@@ -82,9 +82,7 @@ class Access:
         """
         name = checked_space(name)
         values = {"owner": owner, "everyone": everyone, "quota": quota, "retention_days": retention_days}
-        given = {
-            key: value for key, value in (values | {"review": review}).items() if value is not _UNCHANGED
-        }
+        given = {key: value for key, value in (values | {"review": review}).items() if value is not _OMITTED}
         chosen = checked(SpacePolicy, given, f"the space {name!r}")
         with self._changes.by(by) as change:
             space = chosen.applied_to(_open_space(change, name) or _policy(change).new_space(name))

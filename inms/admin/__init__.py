@@ -1,6 +1,6 @@
 """What the command, the console and the MCP server use of the core, beyond its public API.
 
-This is the core's interface for `inms_apps`, and is not a promise to users. Importing it loads SQLAlchemy and
+This is the core's interface for `inms_apps`, and is not public. Importing it loads SQLAlchemy and
 NumPy, so a command imports it only when it runs.
 """
 

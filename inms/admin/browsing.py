@@ -1,4 +1,4 @@
-"""The ledger's lists for people, a page at a time."""
+"""Queries that list the ledger's contents for an operator, a page at a time."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from inms.ledger.records import RecordReader
 from inms.ledger.tables import AnyRow, guidance, lineage, pairs, runs, uses
 from inms.types import Record
 
-# Adding "" to a column keeps SQLite from an index on it, where another suits the query better.
+# Adding "" to a column stops SQLite from using an index on it, where another suits the query better.
 _KEPT = pairs.c.status + "" != "forgotten"
 _TOTAL = func.count().over().label("total")
 _RUNS = (
@@ -38,7 +38,7 @@ class Browsing:
         return [found[each] for each in ids if each in found]
 
     def derived(self, memory_id: str, limit: int) -> tuple[int, list[Record]]:
-        """How many memories were written with this one in view, and the latest of them."""
+        """How many memories have this one as a source, and the latest of them."""
         children = select(lineage.c.pair_id).where(lineage.c.source_id == memory_id)
         query = select(pairs.c.id, _TOTAL).where(pairs.c.id.in_(children), _KEPT)
         total, rows = self._counted(query.order_by(pairs.c.created_at.desc()).limit(limit))

@@ -12,8 +12,8 @@ DAY = 86_400
 SCORE_BAND = 5
 RECENT = 5_000
 
-# Adding "" keeps SQLite to the one index that holds every column which a count needs.
-_WHOLE = pairs.c.kind + "" != "step"
+# Adding "" makes SQLite use the one index that holds every column which a count needs.
+_NOT_A_STEP = pairs.c.kind + "" != "step"
 
 
 class Tally(NamedTuple):
@@ -40,7 +40,7 @@ class PoolCounts:
         """The whole pool by author, domain, kind and status."""
         keys = (pairs.c.author, pairs.c.domain, pairs.c.kind, pairs.c.status)
         sums = (func.count(), func.count(pairs.c.score), func.coalesce(func.sum(pairs.c.score), 0))
-        rows = self._database.rows(select(*keys, *sums).where(_WHOLE).group_by(*keys))
+        rows = self._database.rows(select(*keys, *sums).where(_NOT_A_STEP).group_by(*keys))
         return [Tally(*row) for row in rows if row.status != "forgotten"]
 
     def oldest(self, status: str, domain: str | None) -> float | None:
@@ -114,7 +114,7 @@ class PoolCounts:
         self, first_day: int, domain: str | None, key: ColumnElement[Any], *only: ColumnElement[bool]
     ) -> Counter[tuple[int, str]]:
         query = select(key, pairs.c.status, func.count()).where(
-            _WHOLE, pairs.c.created_at >= first_day * DAY, *_in(pairs, domain), *only
+            _NOT_A_STEP, pairs.c.created_at >= first_day * DAY, *_in(pairs, domain), *only
         )
         rows = self._database.rows(query.group_by(key, pairs.c.status))
         return Counter({(place, status): count for place, status, count in rows if status != "forgotten"})

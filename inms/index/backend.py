@@ -79,7 +79,7 @@ class Backend(ABC):
 
     @abstractmethod
     def lock(self, wait: float) -> AbstractContextManager[bool]:
-        """Held around everything but `VectorCollection.nearest`."""
+        """Must be held for every operation except `VectorCollection.nearest`."""
 
     @abstractmethod
     def read_marker(self) -> SyncMarker | None:

@@ -1,4 +1,4 @@
-"""All that we rely on in Chroma that has no public route. tests/test_internals.py checks each of these."""
+"""All that we rely on in Chroma that has no public API. tests/test_internals.py checks each of these."""
 
 from __future__ import annotations
 

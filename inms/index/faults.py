@@ -14,7 +14,7 @@ from inms.ledger.tables import pairs, unpack
 
 
 def index_faults(database: Database, index: Index) -> list[str]:
-    """What is wrong with the index. Being behind the ledger is no fault."""
+    """What is wrong with the index. Being behind the ledger is not a fault."""
     if read_state(database).embedding_id is None:
         return []
     try:

@@ -1,4 +1,4 @@
-"""The Chroma collection on a server, or on Chroma Cloud. Its mark is its metadata."""
+"""The Chroma collection on a server, or on Chroma Cloud. Its sync marker is stored in its metadata."""
 
 from __future__ import annotations
 

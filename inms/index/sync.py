@@ -44,7 +44,7 @@ _CHANGES = select(
 
 @dataclass(frozen=True)
 class _Handle:
-    """An open collection. It knows of no write past its own mark, so reads scan the ledger from there."""
+    """An open collection. It has no writes past its marker's watermark, so reads scan the ledger from there."""
 
     collection: VectorCollection
     marker: SyncMarker
@@ -87,7 +87,7 @@ class Index:
         except InmsError as error:
             if handle is self._handle:
                 failures.report("index", error)
-                # A sync may be writing through it, so it is only marked. The next sync replaces and closes it.
+                # A sync may be writing through it, so it is only flagged dirty. The next sync replaces and closes it.
                 self._handle = replace(handle, marker=replace(handle.marker, dirty=True), has_rows=False)
                 self._on_stale()
             return None
@@ -143,7 +143,7 @@ class Index:
 
     @contextmanager
     def inspected(self) -> Iterator[tuple[VectorCollection, int] | None]:
-        """The collection as it is stored and its watermark, held still; None if there is no sound one."""
+        """The collection as it is stored and its watermark, under the lock. None if there is no valid one."""
         if self.backend.needs_helper:
             raise InputError(
                 "Embedded Chroma hangs in a forked process. Run this in a new one, such as `inms doctor`."
@@ -198,7 +198,7 @@ class Index:
         changes: Sequence[AnyRow],
         watermark: int,
     ) -> None:
-        # A crash while Chroma writes can leave files that crash whoever opens them. So the mark says "dirty"
+        # A crash while Chroma writes can leave files that crash whoever opens them. So the marker says "dirty"
         # meanwhile, and a collection found dirty is replaced unopened.
         writes = marker is None or watermark > marker.watermark or self.backend.opening_writes
         if marker is None:

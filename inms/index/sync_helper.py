@@ -1,4 +1,4 @@
-"""Starts and stops `sync_process`, which writes the embedded index where this process had better not."""
+"""Starts and stops `sync_process`, which writes the embedded index when doing so here would stall or hang."""
 
 import subprocess
 import sys
@@ -25,7 +25,7 @@ class SyncHelper:
         url = settings.ledger_url.get_secret_value() if settings.ledger_url else ""
         with self._lock:
             if self._running is None:
-                # Until this one ends well.
+                # `wait` sets it back to True if this process succeeds.
                 self.is_reliable = False
                 errors = TemporaryFile()  # noqa: SIM115 - closed in `wait`
                 command = [sys.executable, "-m", "inms.index.sync_process"]
@@ -34,7 +34,7 @@ class SyncHelper:
                 )
                 self._running = process, errors
                 # Through a pipe, because any user can read a command line.
-                _tell(process, f"{storage}\n{url}\n")
+                _send(process, f"{storage}\n{url}\n")
 
     def wait(self, seconds: float) -> bool:
         """True if none is running any more. Raises if it failed."""
@@ -51,19 +51,19 @@ class SyncHelper:
             self._running, self.is_reliable = None, not status
         with process, errors:
             errors.seek(0)
-            said = errors.read().decode(errors="replace").strip()
+            error_output = errors.read().decode(errors="replace").strip()
         if status:
-            raise StorageError(f"The process that writes the index failed: {said[-500:]}")
+            raise StorageError(f"The process that writes the index failed: {error_output[-500:]}")
         return True
 
     def stop(self) -> None:
         """Lets the batch under way end: cutting one short would cost a rebuild."""
         if running := self._running:
-            _tell(running[0], "stop\n")
+            _send(running[0], "stop\n")
             self.wait(self._settings.storage_timeout)
 
 
-def _tell(process: subprocess.Popen[bytes], text: str) -> None:
+def _send(process: subprocess.Popen[bytes], text: str) -> None:
     # If it has ended, `wait` says how.
     with suppress(OSError, ValueError):
         assert process.stdin

@@ -1,4 +1,4 @@
-"""The two ways in which an accepted pair says which of its neighbours would have helped."""
+"""Two ways to label which neighbours would have helped to answer an accepted pair: answer overlap, or an LLM."""
 
 import json
 import re
@@ -48,7 +48,7 @@ def learn_from_feedback(ranker: Ranker, near: Neighbourhood, used: list[str] | N
 def estimate(ask: TextModel, question: str, answer: str, examples: list[tuple[str, str]]) -> Numbers:
     """One minus the model's P(not answer | example, question) for each example, from a single call."""
     numbers = [str(number) for number in range(1, len(examples) + 1)]
-    # As JSON, no text can end its own quotation.
+    # As JSON, no text can break out of its quotes.
     material = json.dumps(
         {
             "question": clipped(question),

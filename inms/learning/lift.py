@@ -22,7 +22,7 @@ class Lift:
 def lift_of(with_memory: Sequence[float], without_memory: Sequence[float]) -> Lift | None:
     if not with_memory or not without_memory:
         return None
-    # Agresti and Caffo: one more success and failure a side, so that a few like outcomes claim no certainty.
+    # Agresti and Caffo: one more success and failure a side, so that a small sample gets a wide interval.
     padded = [*with_memory, 0.0, 1.0], [*without_memory, 0.0, 1.0]
     centre = fmean(padded[0]) - fmean(padded[1])
     margin = NormalDist().inv_cdf(0.975) * math.sqrt(sum(variance(side) / len(side) for side in padded))

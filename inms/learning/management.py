@@ -1,4 +1,4 @@
-"""`pool.learning`: see what the retriever has learned, and take it back."""
+"""`pool.learning`: see what the retriever has learned, and roll it back."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -22,7 +22,7 @@ from inms.types import OPERATOR, as_datetime
 class Checkpoint:
     """A domain's ranker at one time. Version 0 is the untrained one.
 
-    `learned` and `frozen` are the guard's scores, from 0 to 1, for the two rankings; `serving` is its choice.
+    `learned` and `frozen` score the learned order and plain similarity order, from 0 to 1. `serving` is the one in use.
     """
 
     version: int
@@ -107,7 +107,7 @@ class Learning:
         return {name: Producer(**stored[name]).trust for name in sorted(stored)} if self._is_current() else {}
 
     def standing(self, id: str) -> float:
-        """Read what feedback has made of a memory.
+        """Read a memory's standing, which feedback raises or lowers.
 
         Args:
             id: The memory's id.

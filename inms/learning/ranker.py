@@ -102,7 +102,7 @@ class Labels(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranker:
-    """`learned` and `frozen` are the guard's running means of the usefulness of each order's top three."""
+    """`learned` and `frozen` are running means of the top three's usefulness, in learned and in similarity order."""
 
     weights: Sequence[float] = _FIRST_WEIGHTS
     squares: Sequence[float] = (0.0,) * len(FEATURES)
@@ -164,9 +164,9 @@ class Ranker:
         )
 
     def _learned_scores(self, near: Neighbourhood) -> Numbers:
-        """The cosines, dealt out again in the learned order, so that standing weighs alike in both orders.
+        """The same cosines, reassigned in the learned order, so that standing has equal weight in both orders.
 
-        A candidate that asks the query's own question keeps its place: no majority outvotes it.
+        A candidate with the same question as the query keeps its place, even if most others disagree with it.
         """
         others = np.flatnonzero(~near.same_question)
         scores = near.similarities.copy()

@@ -100,7 +100,7 @@ class Trainer:
     def _taught_by_llm(
         self, llm: TextModel, learned: Learned, pair: Candidate, earlier: list[Candidate]
     ) -> Ranker | None:
-        """None where the model has nothing to compare, or fails: the answers then teach in its place."""
+        """The ranker after a step on the LLM's labels. None if there are too few examples, or the LLM fails."""
         examples = self._lexical_neighbours(pair)
         if len(examples) < 2:
             return None
@@ -128,7 +128,7 @@ class Trainer:
                 )
             seq = page[-1].seq
         self._lexical[pair.domain] = pair.seq - 1, index
-        # Spares, for those that were removed after they were indexed.
+        # More are fetched than needed, since some may have been removed after they were indexed.
         audiences = list(product([pair.space], (NO_TENANT, pair.tenant), (False, pair.unreviewed)))
         ids = index.search(f"{pair.prompt}\n{pair.answer}", audiences, CANDIDATES)
         found = self._search.accepted(ids)
@@ -153,6 +153,6 @@ class Trainer:
 
 
 def _neighbourhood(learned: Learned, pair: Candidate, others: list[Candidate]) -> tuple[Neighbourhood, float]:
-    """The pair among the others, and how far its author is to be believed."""
+    """The pair among the others, and a training weight from the trust in its author."""
     doubts = learned.doubts([pair, *others])
     return Neighbourhood(pair.prompt, pair.vector, others, doubts[1:], pair.answer), 1 - float(doubts[0])

@@ -1,4 +1,4 @@
-"""How far a producer is believed, from feedback and from agreement with other producers."""
+"""How far an author is trusted, from feedback and from agreement with other authors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +18,9 @@ _DOUBT_MARGIN = 0.12
 _DOUBT_SPAN = 0.25
 
 _PEERS = 6
-# Witnesses speak only of a question that is about as near to them as they are to each other.
+# Peers (other authors' nearest pairs) count only if the question is about as near to them as they are to each other.
 _FARTHEST = 1.5
-# Where even the witnesses agree less than this, there are many right answers, and differing costs little.
+# Where even the peers agree less than this, there are many right answers, and differing costs little.
 _FIRM_CONSENSUS = 0.4
 
 
@@ -55,7 +55,7 @@ class Producer:
 
 
 def doubts(trust: Sequence[float]) -> Numbers:
-    """From 0 to 1 for each author. It is relative: where all are blamed alike, none is set back."""
+    """From 0 to 1 for each author. It is relative: if all are trusted equally little, none is penalised."""
     trusts = np.array(trust, np.float32)
     shortfall = min(trusts.max(), NEWCOMER) - _DOUBT_MARGIN - trusts
     return np.asarray(np.clip(shortfall / _DOUBT_SPAN, 0, 1), np.float32)
@@ -73,7 +73,7 @@ def _peer_agreement(author: str, near: Neighbourhood) -> tuple[float, float]:
         return 0, 0
     rows = peers + 1
     agreement = float(near.answer_overlaps[0, rows].max())
-    # A specialist's own pairs are nearer than any witness, and bear it out.
+    # The author's own pairs also count as support if they are nearer than any peer, as a specialist's will be.
     nearer = nearest[: nearest.tolist().index(peers[0])] + 1
     agreement = max(agreement, float(near.answer_overlaps[0, nearer].max(initial=0)))
     among = np.ix_(rows, rows)

@@ -1,1 +1,1 @@
-"""The SQL database that holds the truth: connections, tables, migrations and the sequence of changes."""
+"""The SQL database that is the source of truth: connections, tables, migrations and the sequence of changes."""

@@ -15,7 +15,7 @@ from inms.ledger.tables import AnyRow, audit, lineage, pairs, staged_vectors, st
 from inms.limits import checked_name
 from inms.protocols import Clock
 
-# Shared, or on its way to be.
+# The statuses of memories that are shared, or may still be.
 LIVE = ("accepted", "review", "pending", "failed")
 
 _EMPTIED = {
@@ -129,7 +129,7 @@ class Change:
         """The rows stay, emptied: readers learn of the removal from them, and lineage passes through them.
 
         A rejected pair that was shown one of them goes too: it may be a copy, which nobody would think to forget.
-        Where they go on request, so does one that is not judged yet.
+        If a user asked to forget them, so does such a pair that is not judged yet.
         """
         on_request = action == "forgotten"
         unshared = ("rejected", "skipped", *(("pending", "failed") if on_request else ()))

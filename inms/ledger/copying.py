@@ -36,7 +36,7 @@ def copy_ledger(source: Connection, target: Database) -> int:
 
 
 def seal(folder_ledger: Connection) -> None:
-    """Make a SQLite ledger refuse changes to pairs, so that none is acknowledged where no one will look."""
+    """Make a SQLite ledger refuse changes to pairs, so that nothing is written to it after the pool has moved."""
     for change in ("INSERT", "UPDATE"):
         folder_ledger.exec_driver_sql(
             f"CREATE TRIGGER IF NOT EXISTS inms_moved_{change} BEFORE {change} ON inms_pairs BEGIN "

@@ -16,12 +16,12 @@ def pool_folder(settings: PoolSettings) -> Path:
 
 
 def has_ledger(settings: PoolSettings) -> bool:
-    """A server is taken to have one."""
+    """A server is assumed to have one."""
     return bool(settings.ledger_url) or (pool_folder(settings) / LEDGER_FILE).is_file()
 
 
 def connect_ledger(settings: PoolSettings) -> Database:
-    """In whatever format it has."""
+    """Connect without upgrading the ledger's format."""
     if settings.ledger_url:
         import_extra("psycopg", "postgres")
         from inms.ledger.postgres import PostgresDatabase

@@ -51,7 +51,7 @@ state = Table(
     Column("edition", BigInteger, nullable=False, server_default="1"),
 )
 
-# `seq` is renewed whenever a pair comes into view or leaves it, so that rows past a watermark are the changes.
+# `seq` is renewed whenever a pair becomes visible or stops being so, so that rows past a watermark are the changes.
 # `owner` is the worker that must judge a pending pair. `gate` identifies the judge, rubric and threshold.
 pairs = Table(
     "inms_pairs",
@@ -96,7 +96,7 @@ pairs = Table(
     Column("unreviewed", Boolean, nullable=False, server_default=false()),
     Column("needs_review", Boolean, nullable=False, server_default=false()),
     Column("reviewer", Text),
-    # Spares a recall the search for conflicts of pairs that never had one.
+    # True if the pair has ever had a conflict. For other pairs, a recall skips the search for conflicts.
     Column("clashed", Boolean, nullable=False, server_default=false()),
     Column("superseded_by", Text),
     Index("inms_pairs_once", "fingerprint", "tenant", "domain", "space", unique=True),
@@ -187,7 +187,7 @@ instructions = Table(
     Column("text", Text, nullable=False),
 )
 
-# A pair's `sources` and a run's `memory_ids` once more, to be followed from the other end.
+# A pair's `sources` and a run's `memory_ids` again, as rows, for reverse lookups.
 lineage = Table(
     "inms_lineage",
     metadata,
@@ -307,7 +307,7 @@ def _chunk_columns() -> list[Column[Any]]:
     ]
 
 
-# Where the consumer named no run, `trail` waits for the run that came the same way.
+# With no `run_id`, `trail` is a hash of the task and the actions so far. It is matched when the run is recorded.
 guidance = _log(
     "inms_guidance",
     *_chunk_columns(),
@@ -327,7 +327,7 @@ branches = _log(
     Index("inms_branches_by_time", "domain", "created_at"),
 )
 
-# With no `score`, the judge's verdict on the run `pair_id` stands for it.
+# With no `score`, the judge's verdict on the run `pair_id` is used instead.
 outcomes = _log(
     "inms_outcomes",
     Column("run_id", Text, nullable=False),

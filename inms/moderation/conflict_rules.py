@@ -68,7 +68,7 @@ def resolve(strategy: Strategy, new: Side, others: Sequence[Side]) -> Resolution
 def status_after_change(memory: Succession, known: Mapping[str, Succession]) -> str:
     """The status that a memory should have, now that winners may have been retracted or restored.
 
-    Forgetting a winner does not say that it was wrong, so what it superseded stays out.
+    Forgetting a winner does not mean that it was wrong, so the memories that it superseded stay superseded.
     """
     winners = {winner.status for winner in _winners_over(memory, known)}
     if winners & {"accepted", "superseded"}:

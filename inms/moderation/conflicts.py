@@ -28,7 +28,7 @@ from inms.retrieval.search import Search
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Pair, Record, Vectors
 
-# Recording every conflict among many answers to one question would be quadratic, and tell no more.
+# Recording every conflict among many answers to one question would be quadratic, and add no information.
 _MAX_COMPARED = 20
 _PLACE = ("domain", "tenant", "space", "kind")
 _ROWS = select(*(pairs.c[name] for name in (*Side._fields, "status", "prompt", "answer", "vector", *_PLACE)))
@@ -101,7 +101,7 @@ class _Check:
         conditions: list[ColumnElement[bool]] = [pairs.c.fingerprint.between(*fingerprint_range(own.prompt))]
         if near_ids := [*self.near_ids, *self._accepted_meanwhile(change, own, vector)]:
             conditions.append(change.among(pairs.c.id, near_ids))
-        # Adding "" or 0 keeps SQLite to the index on fingerprint or id.
+        # Adding "" or 0 makes SQLite use the index on fingerprint or id.
         earlier = _ROWS.where(*(pairs.c[name] + "" == getattr(own, name) for name in _PLACE))
         earlier = earlier.where(pairs.c.status + "" == "accepted", pairs.c.seq + 0 < own.seq)
         earlier = earlier.order_by((pairs.c.seq + 0).desc()).limit(_MAX_COMPARED)

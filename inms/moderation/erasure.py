@@ -15,7 +15,7 @@ from inms.types import NO_TENANT
 _KEPT = (pairs.c.status != "forgotten", pairs.c.kind != "step")
 # Until it is purged, a forgotten row has a seq.
 _UNPURGED = (pairs.c.status == "forgotten", pairs.c.seq.is_not(None))
-# No tenant can have a blank name, and a source that was a tenant's must never pass for common.
+# Erases a tenant's name with " ", which no tenant can have. With "", the row would look like a common source.
 _NAMELESS = case((pairs.c.tenant == NO_TENANT, NO_TENANT), else_=" ")
 
 
@@ -56,7 +56,7 @@ def _forget_tenant(change: Change, tenant: str) -> int:
 
 
 def _erase(change: Change) -> int:
-    """Clear what forgotten memories left in other rows, and start an edition, which every index must match."""
+    """Clear what forgotten memories left in other rows, and increment `edition`, so that every index is rebuilt."""
     connection = change.connection
     count = connection.execute(select(func.count()).where(*_UNPURGED, pairs.c.kind != "step")).scalar_one()
     # A retraction's reason may quote what it withdrew.
@@ -66,7 +66,7 @@ def _erase(change: Change) -> int:
     connection.execute(update(retractions).where(retractions.c.id.in_(quoting)).values(reason=""))
     erase_forgotten_guidance(connection)
     connection.execute(update(pairs).where(*_UNPURGED).values(seq=None, tenant=_NAMELESS))
-    # What a reviewer's edit left of a pair's old text is a hash, which goes with the pair.
+    # A reviewer's edit leaves a row with the old text's hash. Erase that too, once the edited pair is forgotten.
     edited = pairs.alias()
     went = exists().where(edited.c.id == pairs.c.superseded_by, edited.c.status == "forgotten")
     hashes = update(pairs).where(pairs.c.status == "forgotten", pairs.c.fingerprint != pairs.c.id, went)

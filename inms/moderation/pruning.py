@@ -1,4 +1,4 @@
-"""Drops memories that are expired, superseded or never useful, and folds near-duplicates."""
+"""Drops memories that are expired, superseded or never useful, and keeps only the best of any near-duplicates."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -111,7 +111,7 @@ def _worth(pair: Candidate) -> tuple[bool, float, float, int]:
     return bool(pair.evidence), pair.standing, pair.score or 0, -pair.seq
 
 
-# In whole shares of feedback: one thumb down can be a slip.
+# Two full thumbs-downs, since one may be a mistake. The margin allows for rounding in sums of shares.
 _BAD_FEEDBACK_TO_DROP = 2 - 1e-9
 
 
@@ -128,7 +128,7 @@ def _superseded_ids(database: Database) -> list[str]:
 
 
 def _never_useful_ids(database: Database, unused_since: float | None) -> list[str]:
-    """Never praised, and either blamed, or older than `unused_since` with no recorded use."""
+    """Memories with no good feedback that either have repeated bad feedback, or are old and were never used."""
     praised, blame = set[str](), Counter[str]()
     for shares, good in database.rows(select(feedback.c.shares, feedback.c.good)):
         (praised if good else blame).update(shares)

@@ -24,7 +24,7 @@ from inms.types import Retraction, Trace, as_datetime, as_datetime_or_none
 _RETRACTABLE = (*LIVE, "superseded", "retracted")
 
 
-_STANDING = (
+_IN_FORCE = (
     select(retracted.c.pair_id, retracted.c.status)
     .join(retractions, retractions.c.id == retracted.c.retraction_id)
     .join(pairs, pairs.c.id == retracted.c.pair_id)
@@ -154,7 +154,7 @@ def _matching(database: Database, connection: Connection, criteria: Mapping[str,
 
 def _withdraw(change: Change, plan: Retraction, statuses: Mapping[str, str]) -> Retraction:
     done = replace(plan, id=uuid.uuid4().hex)
-    # What an earlier retraction holds goes back, in the end, to where that one found it.
+    # For a memory that is already retracted, keep the status that it had before the first retraction.
     earlier = _held(change, change.among(retracted.c.pair_id, plan.memory_ids))
     shown = {name: getattr(plan, name) for name in ("reason", "criteria", "derived_ids", "run_ids")}
     change.connection.execute(
@@ -173,7 +173,7 @@ def _withdraw(change: Change, plan: Retraction, statuses: Mapping[str, str]) -> 
 
 
 def _restore(change: Change, retraction_id: str) -> dict[str, str]:
-    """Undo a retraction, but for what another still holds. Returns each restored memory's status."""
+    """Undo a retraction, except for memories that another one still covers. Returns each restored memory's status."""
     this = retractions.c.id == retraction_id
     found = change.rows(select(retractions.c.undone_at).where(this))
     if not found or found[0].undone_at is not None:
@@ -216,7 +216,7 @@ def _history(database: Database) -> list[Retraction]:
 
 def _held(change: Change, *matching: ColumnElement[bool]) -> dict[str, str]:
     """The memories that are retracted now, each with the status to which it would go back."""
-    return {row.pair_id: row.status for row in change.rows(_STANDING.where(*matching))}
+    return {row.pair_id: row.status for row in change.rows(_IN_FORCE.where(*matching))}
 
 
 def _condition(database: Database, name: str, value: Any) -> ColumnElement[bool]:
@@ -233,7 +233,7 @@ def _condition(database: Database, name: str, value: Any) -> ColumnElement[bool]
 
 
 def _descendants(database: Database, connection: Connection, ids: Collection[str]) -> dict[str, str]:
-    """The status of every memory that descends from these, at whatever remove."""
+    """The status of every memory that descends from these, at any depth."""
     children = select(lineage.c.pair_id).where(database.among(lineage.c.source_id, list(ids)))
     tree = children.cte(recursive=True)
     tree = tree.union(select(lineage.c.pair_id).join(tree, lineage.c.source_id == tree.c.pair_id))

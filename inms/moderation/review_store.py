@@ -81,7 +81,7 @@ class ReviewQueue:
 
 
 def check_unchanged(change: Change, record: Record) -> None:
-    """A reviewer's word is on what it read."""
+    """Raise if the memory has changed since the reviewer read it."""
     [row] = change.rows(select(pairs.c.status, pairs.c.prompt, pairs.c.answer).where(pairs.c.id == record.id))
     if tuple(row) != (record.status, record.prompt, record.answer):
         raise InputError(
@@ -95,8 +95,8 @@ def approve(change: Change, pair_id: str) -> None:
 
 
 def reject(change: Change, pair_id: str, reason: str) -> None:
-    told = f"{change.actor} rejected it in review. {reason}".strip()
-    change.move([pair_id], status="rejected", reviewer=change.actor, reason=told, vector=None)
+    full_reason = f"{change.actor} rejected it in review. {reason}".strip()
+    change.move([pair_id], status="rejected", reviewer=change.actor, reason=full_reason, vector=None)
     change.note("rejected", [pair_id])
     update_superseded(change)
 

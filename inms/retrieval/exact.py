@@ -53,7 +53,7 @@ class VectorTable:
         return list(zip(similarities[best].tolist(), map(self.ids.__getitem__, best.tolist()), strict=True))
 
     def changed(self, rows: Sequence[AnyRow], head: int) -> "VectorTable":
-        """Apply changed rows. A row with no vector is removed; one with a vector is added, or replaces its old entry."""
+        """Apply changed rows. A row with no vector is removed; one with a vector is added or replaced."""
         table = self._without({row.id for row in rows} & self.known)
         return replace(table.extended([row for row in rows if row.vector]), head=head)
 

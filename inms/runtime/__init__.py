@@ -1,1 +1,1 @@
-"""What lets a pool live in another program: threads, forks, exits, model calls, logs and spans."""
+"""Support for running inside the user's program: threads, forks, exits, model calls, logs and spans."""

@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias
 from inms.errors import InmsError
 from inms.runtime import failures, monitoring
 
-# step(wait, head) does one bounded batch, waiting that long for its lock. True: done up to that head.
+# step(wait, head) does one batch, waiting up to `wait` seconds for its lock. True once it has reached `head`.
 Step: TypeAlias = Callable[[float, int], bool]
 
 _LOCK_WAIT = 0.5
@@ -50,7 +50,7 @@ class BackgroundTask:
         return self._wakes > self._wakes_served
 
     def wake(self, own_change: bool = True) -> None:
-        """A process catches up with its own changes before it closes, and leaves the rest to whoever made them."""
+        """Start a round of work. On closing, a process waits only for rounds that follow its own changes."""
         self._wakes += own_change
         if self._wanted.is_set():
             return

@@ -1,4 +1,4 @@
-"""Where failures go that must not reach the user's chain: the log, and a count."""
+"""Logs and counts failures that must not reach the user's chain."""
 
 import logging
 import traceback
@@ -17,13 +17,13 @@ def report(stage: str, error: BaseException) -> None:
     """Log and count a failure. Errors that we did not foresee keep their traceback."""
     _counts.update([stage])
     monitoring.count("failures", stage=stage)
-    account, foreseen = monitoring.loggable_error(error), isinstance(error, InmsError)
+    description, foreseen = monitoring.loggable_error(error), isinstance(error, InmsError)
     if foreseen or monitoring.shows_text():
-        logger.warning("INMS %s failed: %s", stage, account, exc_info=None if foreseen else error)
+        logger.warning("INMS %s failed: %s", stage, description, exc_info=None if foreseen else error)
     else:
         # A handler would print the error's message with its traceback.
         frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-        logger.warning("INMS %s failed: %s\n%s", stage, account, frames)
+        logger.warning("INMS %s failed: %s\n%s", stage, description, frames)
 
 
 def counts() -> dict[str, int]:

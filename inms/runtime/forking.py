@@ -1,4 +1,4 @@
-"""Makes `fork` wait for work that a child could not survive inheriting.
+"""Makes `fork` wait for work in progress that would hang or corrupt the child.
 
 A child gets none of its parent's threads, but all of their locks, half-done imports and SQLite connections.
 """

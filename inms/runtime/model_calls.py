@@ -87,7 +87,7 @@ class ModelCalls:
         return lambda prompt: self(lambda: ask(prompt))
 
     def __call__(self, call: Callable[[], T]) -> T:
-        # One thread's rate-limit error holds them all back.
+        # One thread's rate-limit error pauses every thread.
         if self._closing.wait(max(0, self._resume_at - time.monotonic())):
             raise NoReplyError("The pool closed before the model was asked.")
         if not self._spend():

@@ -57,7 +57,7 @@ _text_allowed: list[bool] = []
 
 @contextmanager
 def allowing_text(allowed: bool) -> Iterator[None]:
-    """Count one pool's `monitor_text` for as long as the pool is open."""
+    """Register one pool's `monitor_text` setting for as long as the pool is open."""
     _text_allowed.append(allowed)
     try:
         yield
@@ -95,7 +95,7 @@ def judging(pairs: Sequence[Pair], judge: str) -> AbstractContextManager[Span]:
 
 
 def annotate(span: Span, *, private: Mapping[str, str | None] | None = None, **attributes: Any) -> None:
-    """`private` holds what only `monitor_text` lets out."""
+    """`private` holds attributes that are recorded only if `monitor_text` is on."""
     if span.is_recording():
         if private and shows_text():
             attributes |= {name: text[:_MAX_TEXT] for name, text in private.items() if text}

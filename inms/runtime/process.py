@@ -1,4 +1,4 @@
-"""What belongs to the process as a whole: the plugins' threads, and the pools to wind down at exit."""
+"""What belongs to the process as a whole: the plugins' threads, and the pools to close at exit."""
 
 import atexit
 import concurrent.futures.thread  # noqa: F401 - so that its exit hook is older than ours, and runs after it

@@ -21,8 +21,8 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|(?<!s)s|e)$")
 _CODE_SIGN = re.compile(r" -+[^\W\d]|[|=<>{}\[\]$\\/_`]|\w\(")
 _CODE_SIGNS_A_WORD = 0.15
 _NEGATIONS = frozenset("no not never none cannot nor neither without false 不 没 無 无 非 否".split())  # noqa: SIM905
-_OF_ORDER = frozenset("after before first from next than then until 先 后 再".split())  # noqa: SIM905
-_SMALL_WORDS = frozenset(
+_ORDER_WORDS = frozenset("after before first from next than then until 先 后 再".split())  # noqa: SIM905
+_STOP_WORDS = frozenset(
     """
     a about also an and any are as at be because been both but by can could did do does each for from had has have
     he her here his how i if in into is it its just ll m may me my of or our please re s she should so some than
@@ -63,19 +63,19 @@ def content_words(text: str) -> ContentWords:
     order, numbers, names, negated = list[str](), set[str](), set[str](), False
     for earlier, token in zip([".", *tokens], tokens, strict=False):
         word = token.casefold()
-        # In "US", "in May" and "plan A", a small word is a name.
+        # In "US", "in May" and "plan A", a stop word is a name.
         is_name = token != word and token != "I" and (earlier not in _SENTENCE_ENDS or token[1:].isupper())
         if word in _NEGATIONS or word.endswith("n't"):
             negated = True
         elif any(map(str.isdigit, word)):
             order.append(word)
             numbers.add(word)
-        elif is_name or not (word in _SENTENCE_ENDS or word in _SMALL_WORDS):
+        elif is_name or not (word in _SENTENCE_ENDS or word in _STOP_WORDS):
             order.append(_ENDING.sub("", word))
             names.update(order[-1:] if is_name else ())
-    # A text of small words alone, such as "May.", means them.
+    # If a text has only stop words, such as "May.", keep them.
     said = tuple(dict.fromkeys(order or (() if negated else every)))
-    ordered = not _OF_ORDER.isdisjoint(every)
+    ordered = not _ORDER_WORDS.isdisjoint(every)
     return ContentWords(frozenset(said), frozenset(numbers), frozenset(names), negated, said, ordered)
 
 
@@ -84,7 +84,7 @@ def share_within(words: frozenset[str], others: frozenset[str]) -> float:
 
 
 def is_code(text: str) -> bool:
-    """In code the signs say as much as the words."""
+    """Whether the text is dense in symbols. In code, they matter as much as the words."""
     return len(_CODE_SIGN.findall(text)) >= _CODE_SIGNS_A_WORD * len(text.split())
 
 
@@ -102,11 +102,11 @@ def is_same_question(first: str, second: str, cosine: float, least: float) -> bo
 
 
 def answers_conflict(question: str, first: str, second: str) -> bool:
-    """They agree if one says all that the other does, with the same numbers and the same negation."""
+    """Two answers agree if one says all that the other does, with the same numbers and the same negation."""
     one, other, asked = content_words(first), content_words(second), content_words(question).words
     if one.negated != other.negated or is_reordered(first, second):
         return True
-    # An answer may repeat the question. One that only picks from it is compared whole.
+    # An answer may repeat the question. Ignore those words, unless an answer has no others.
     repeated = asked if one.words - asked and other.words - asked else frozenset()
     said, also_said = one.words - repeated, other.words - repeated
     return one.numbers - repeated != other.numbers - repeated or not (said <= also_said or also_said <= said)
@@ -128,7 +128,7 @@ def is_plain_value(question: str, answer: str) -> bool:
 
 
 def values_conflict(question: str, first: str, second: str) -> bool:
-    """The plainest clash, which is worth a flag even where a question may have many answers."""
+    """Whether two short answers give different numbers. This is flagged even where a question may have many answers."""
     asked = content_words(question).words
     return (
         is_plain_value(question, first)
@@ -138,7 +138,7 @@ def values_conflict(question: str, first: str, second: str) -> bool:
 
 
 def is_same_answer(first: str, second: str) -> bool:
-    """Alike but for spacing and, in prose, case, punctuation and articles. One other word can be the point."""
+    """Equal except for spacing and, in prose, case, punctuation and articles. Any other word may matter."""
     if is_code(first) or is_code(second):
         return first.split() == second.split()
     return _plain(first) == _plain(second)

@@ -12,13 +12,13 @@ def fingerprint(prompt: str, answer: str) -> str:
 
 
 def fingerprint_range(prompt: str) -> tuple[str, str]:
-    """The least and the greatest that a pair with this prompt can have."""
+    """The lowest and highest fingerprints that a pair with this prompt can have."""
     start = _hash(prompt.casefold())
     return start + "0" * _HASH_CHARS, start + "f" * _HASH_CHARS
 
 
 def retired_fingerprint(own: str, pair_id: str) -> str:
-    """A fingerprint for a pair that must make way for its twin. It still tells the pair's prompt."""
+    """A new fingerprint for a pair whose duplicate takes over its own. It keeps the hash of the prompt."""
     return own[:_HASH_CHARS] + _hash(pair_id)
 
 

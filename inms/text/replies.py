@@ -14,12 +14,12 @@ def without_thinking(reply: str) -> str:
 
 
 def without_opening_thoughts(answer: str) -> str:
-    """For an answer that is stored. Unlike a verdict, it may go on to speak of such tags."""
+    """Remove only a leading thinking block. Unlike a verdict, a stored answer may mention such tags later on."""
     return _OPENING_THOUGHTS.sub("", answer)
 
 
 def is_quoted(fields: Mapping[str, object], material: str) -> bool:
-    """Whether each field stands with its value in the material, in whatever order, spacing or quotation marks."""
+    """Whether each field appears with its value in the material, in whatever order, spacing or quotation marks."""
     source = _bare(material)
     return all(_bare(f"{name}:{value}") in source for name, value in fields.items())
 

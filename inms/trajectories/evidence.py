@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from inms.trajectories.features import Features
 
-# What a consumer is taken to achieve, until it has finished a run without the producer in question.
+# The score assumed for a consumer, until it has finished a run without the producer in question.
 _EVEN_CHANCE = 0.5
-# Two imagined results, so that a few like ones claim no certainty.
+# Two pseudo-observations, so that a few similar results still give a wide interval.
 _PADDING = (-0.5, 0.5)
-# Every producer is tested anew after every run, so two would often doubt an honest one.
+# Every producer is tested anew after every run, so two standard errors would often doubt an honest one.
 _STANDARD_ERRORS = 3
 _LOGGED_GROUP = 10
 
@@ -93,7 +93,7 @@ class Evidence:
         )
 
     def about(self, author: str, consumer: str) -> Features:
-        """Coarse, so that a ranker cannot tell like producers apart by their noise."""
+        """Coarse, so that a ranker cannot tell similar producers apart by their noise."""
         return {
             "producer_edge": round(20 * self._mean_advantages.get(author, 0)) / 20,
             "consumer_success": round(self._successes.get(consumer, _EVEN_CHANCE), 1),
@@ -136,10 +136,10 @@ class Evidence:
 
     @cached_property
     def _advantages(self) -> dict[str, list[float]]:
-        """Each producer's gains over the alternatives, which a hard task lowers alike."""
+        """Each producer's gains over the alternatives. A hard task lowers both, so it cancels out."""
         guided_by = defaultdict(list)
         for outcome in self._outcomes:
-            # Failures run longer and so meet more producers. Were each blamed, all would look bad.
+            # Failures run longer and so meet more producers. So only a run's main producer is credited.
             for author, _ in Counter(use.author for use in outcome.uses).most_common(1):
                 guided_by[author].append(outcome)
         advantages, every_run = defaultdict(list), _Means(self._outcomes)
@@ -150,8 +150,8 @@ class Evidence:
                 advantages[author].append(outcome.score - (_EVEN_CHANCE if others is None else others))
         for point in self._points:
             for author, gains in _by_author(point).items():
-                rivals = [gain for use, gain in point.branches if use.author != author]
-                advantages[author].append(_mean(gains) - _mean(rivals or [0]))
+                other_gains = [gain for use, gain in point.branches if use.author != author]
+                advantages[author].append(_mean(gains) - _mean(other_gains or [0]))
         return dict(advantages)
 
     @cached_property

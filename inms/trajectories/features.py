@@ -1,4 +1,4 @@
-"""What a ranker sees of a candidate. All are numbers, and none knows any particular task."""
+"""What a ranker sees of a candidate. All are numbers, and none is specific to a task."""
 
 import math
 from collections import Counter, defaultdict
@@ -69,7 +69,7 @@ class Options:
         return self._nearest[action]
 
     def first_near(self, steps: Sequence[Step]) -> int:
-        """The place of the step that a reader would take up: not one that it can plainly do without."""
+        """The index of the first step that the agent could take or adapt, skipping clearly needless ones."""
         available = [self.nearest(step.action).closeness == 1 for step in steps] + [False]
         for place, step in enumerate(steps):
             if available[place] or (self._by_verb[_verb(step.action)] and not available[place + 1]):
@@ -93,7 +93,7 @@ class Options:
 def extract_features(
     now: Moment, chunks: Sequence[Chunk], places: Sequence[int], options: Options, embedder: TextEmbedder
 ) -> list[Features]:
-    """The features of the chunks at `places` in a shortlist, but for those of producer and consumer."""
+    """The features of the chunks at `places` in a shortlist, except those of producer and consumer."""
     nexts = [options.nearest(chunk.steps[options.first_near(chunk.steps)].action).action for chunk in chunks]
     likeness: dict[str, Sequence[float]] = {}
     for part in _PARTS:
@@ -147,7 +147,7 @@ def _sizes(now: Moment, chunk: Chunk) -> Features:
 
 
 def _progress(now: Moment, chunk: Chunk) -> Features:
-    """Whether the two agents have come the same way, and want the same."""
+    """Whether the two agents have taken similar steps, and have similar goals."""
     then = chunk.moment
     our_verbs, their_verbs = (frozenset(_verb(step.action) for step in m.steps) for m in (now, then))
     ours, theirs = (_words(m.steps[-1].action if m.steps else "") for m in (now, then))

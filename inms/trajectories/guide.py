@@ -42,13 +42,13 @@ Replay: TypeAlias = Callable[[Sequence[Step], Guidance | None], float]
 
 SHORTLIST = 20
 ROLLED_OUT_RANKS = (1, 5, 10, 15, 20)
-# Room for those that the consumer cannot use, or has cause to set back.
+# Extra candidates are fetched, since some will be unusable or ranked down.
 _FETCHED = 5 * SHORTLIST
 _STANDING_WEIGHT = 0.2
 
 
 def checked_moment(task: str, steps: Steps, observation: str) -> Moment:
-    """Long text is cut as it would be if it were stored, so that like compares with like."""
+    """Long text is cut as it would be if it were stored, so that it is comparable with stored text."""
     taken = tuple(Step(*map(shortened, step)) for step in checked_steps(steps))
     goal = without_unstorable(checked_string(task, "task")[:MAX_TEXT_CHARS])
     return Moment(goal, taken, shortened(checked_field(observation, "observation")))
@@ -103,7 +103,7 @@ class Guide:
         return [_guidance(request, nearest[place]) for place in order]
 
     def roll_out(self, request: Request, replay: Replay, ranks: Iterable[int]) -> int:
-        """Doubted producers keep their places here, so that they can be cleared."""
+        """Doubted producers keep their places here, so that they can regain trust."""
         wanted = set(ranks)
         if not wanted or not wanted <= set(range(1, SHORTLIST + 1)):
             raise InputError(f"ranks is {ranks!r}. Pass whole numbers from 1 to {SHORTLIST}.")

@@ -1,4 +1,4 @@
-"""Where an agent stands in a task, and the text by which like moments are found."""
+"""An agent's current point in a task, and the text that is embedded to find similar points."""
 
 import hashlib
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def task_id(task: str) -> str:
 
 
 def path_hashes(task: str, steps: tuple[Step, ...]) -> list[str]:
-    """A hash of the way to each moment of a run, the last included. It ties guidance to the run that had it."""
+    """For each moment of a run, a hash of the task and the actions so far. It links guidance to its run."""
     found = [task_id(task)]
     for step in steps:
         found.append(_digest(found[-1] + step.action))

@@ -15,7 +15,7 @@ _ANSWER = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 
 
 def remainder(held: Guidance | None, steps: tuple[Step, ...]) -> Guidance | None:
-    """What is left of guidance that the agent has kept to, or None if it has gone its own way."""
+    """What is left of guidance that the agent has followed so far, or None if it has deviated."""
     if held is None or not 0 <= len(steps) - held.asked_at <= len(held.steps):
         return None
     taken = steps[held.asked_at :]

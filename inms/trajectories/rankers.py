@@ -161,7 +161,7 @@ class Selection(NamedTuple):
 
 
 def choose_ranker(label_groups: Sequence[LabelGroup]) -> Selection:
-    """Each contest is scored by models that never saw its subject. The stored ones are then fitted to all."""
+    """Compare the rankers by cross-validation, split by subject. Then fit the stored models on all the labels."""
     labels = sum(len(label_group.labels) for label_group in label_groups)
     informative = [
         label_group for label_group in label_groups if len({utility for _, utility in label_group.labels}) > 1
@@ -207,5 +207,5 @@ def _cross_validated(
 
 
 def _utility(group: Group, scores: Matrix) -> float:
-    """Of the top pick. A tie counts as a draw by lot."""
+    """The utility of the top pick. Tied picks are averaged."""
     return float(group.utilities[scores == scores.max()].mean())

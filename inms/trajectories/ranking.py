@@ -42,7 +42,7 @@ class Learned:
         return self.trained.report if self.is_valid else _untrained(self.trained.report.domain).report
 
     def ranker(self, name: str | None) -> Ranker | None:
-        """The named one, or the one in use. None is dense order."""
+        """The named one, or the one in use. None means order by similarity."""
         report = self.report
         if name not in (None, DENSE, *KINDS):
             raise InputError(f"There is no ranker {name!r}. Pass one of: {', '.join((DENSE, *KINDS))}.")
@@ -87,8 +87,8 @@ class StepRanking:
         stored: dict[str, Any] | None = self._store.trained(domain) if version else None
         if stored is None:
             return _untrained(domain)
-        told = {name: stored[name] for name in ("serving", "scores", "labels")}
-        report = RankerReport(domain=domain, trained_at=as_datetime(stored["trained_at"]), **told)
+        summary = {name: stored[name] for name in ("serving", "scores", "labels")}
+        report = RankerReport(domain=domain, trained_at=as_datetime(stored["trained_at"]), **summary)
         rankers = {kind: Ranker(model) for kind, model in stored["models"].items()}
         return Trained(report, version, rankers, stored["memory_ids"])
 

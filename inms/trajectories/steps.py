@@ -160,7 +160,7 @@ def from_turns(turns: Iterable[Sequence[ToolCall]]) -> tuple[list[Step], str]:
     """A model's turns as steps, and the observation that the last one left."""
     steps, observation = [], ""
     for calls in filter(None, turns):
-        # Parallel calls finish in any order, which must not make two like runs differ.
+        # Parallel calls finish in any order, which must not make two equivalent runs differ.
         written = sorted((_written(call), _result(call)) for call in calls)
         steps.append(Step(observation, "\n".join(action for action, _ in written)))
         observation = "\n".join(result for _, result in written)

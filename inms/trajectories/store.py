@@ -98,7 +98,7 @@ class TrajectoryStore:
             self._revise(connection, who.domain)
 
     def outcomes(self, domain: str, limit: int, features: bool) -> list[tuple[AnyRow, list[AnyRow]]]:
-        """The latest runs with a known outcome, each with its guidance. None has had a withdrawn run's help."""
+        """The latest runs with a known outcome, each with its guidance. Omits any that a withdrawn run guided."""
         latest = (
             select(
                 *(outcomes.c[name] for name in ("run_id", "consumer", "tenant", "task")),

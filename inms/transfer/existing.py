@@ -1,4 +1,4 @@
-"""What a pool holds already, and what that means for a memory which is brought to it."""
+"""What a pool holds already, and what that means for an imported memory."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ ImportStatus: TypeAlias = Literal[
     "new", "accepted", "review", "restored", "duplicate", "rejected", "refused", "failed", "skipped"
 ]
 
-# The gate has yet to hear these, so offering them again is right.
+# These were never judged, so an import may offer them again.
 UNJUDGED_STATUSES = ("failed", "skipped")
 _HELD = pairs.c.id, pairs.c.status, pairs.c.reviewer
 
@@ -35,7 +35,7 @@ class StoredMemory(NamedTuple):
 
     @property
     def rejected_by_judge(self) -> bool:
-        """Another judge, or none, may overturn that. A reviewer's word holds under any."""
+        """Another judge, or none, may overturn that. A reviewer's rejection holds under any judge."""
         return self.status == "rejected" and not self.reviewer
 
     def outcome(self) -> Outcome:

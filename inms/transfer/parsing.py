@@ -1,4 +1,4 @@
-"""Reads an export's text. Only a memory's line may be bad: without any other, something private could show."""
+"""Reads an export's text. Only a bad memory line is skipped: skipping any other could expose private data."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ def is_export(text: str) -> bool:
 
 
 class Export:
-    """`lines` has the line of each of `memories`, and `unreadable` the line and the fault of the others."""
+    """`lines` has the line of each of `memories`, and `unreadable` the line and the error of each bad one."""
 
     def __init__(self, text: str) -> None:
         self.lines: list[int] = []

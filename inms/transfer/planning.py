@@ -28,8 +28,8 @@ _WITHDRAWN = ("retracted", "superseded")
 class Plan:
     """Each of the export's memories, by its position, is in `settled`, in `restored` or in `offered`.
 
-    Rules and verdicts are believed in a pool that holds nothing else, and otherwise only if `trusted`.
-    What the pool has decided for itself always stands.
+    The file's rules and verdicts are kept if the pool is empty, and otherwise only if `trusted`.
+    The pool's own decisions are never overridden.
     """
 
     def __init__(self, database: Database, export: Export, *, trusted: bool, judge_again: bool) -> None:
@@ -136,17 +136,17 @@ class Plan:
         return replace(memory, **changed) if changed else memory  # type: ignore[arg-type]
 
     def _place(self, screened: dict[int, Memory], in_file: set[str]) -> None:
-        """A withdrawn memory may have a later twin, to which it must leave its fingerprint."""
+        """Match memories against duplicates. A withdrawn one leaves its fingerprint to a duplicate in the same file."""
         keys = {position: key_of(memory.pair()) for position, memory in screened.items()}
         taken: dict[Key, StoredMemory] = self._existing.by_key(list(keys.values()))
         texts = {entry.version: entry.text for entry in self.export.all(Instructions)}
         for position in sorted(screened, key=lambda at: (screened[at].status in _WITHDRAWN, at)):
             memory, key = screened[position], keys[position]
-            twin = taken.get(key)
-            if twin and twin.id in in_file and memory.status in _WITHDRAWN:
+            existing = taken.get(key)
+            if existing and existing.id in in_file and memory.status in _WITHDRAWN:
                 self.restored[position] = memory, retired_fingerprint(key[0], memory.id)
-            elif twin and (self.keeps_verdicts or twin.status not in UNJUDGED_STATUSES):
-                self.settled[position] = twin.outcome()
+            elif existing and (self.keeps_verdicts or existing.status not in UNJUDGED_STATUSES):
+                self.settled[position] = existing.outcome()
             elif self.keeps_verdicts:
                 self.restored[position] = memory, key[0]
                 taken[key] = StoredMemory(memory.id, memory.status)
@@ -167,7 +167,7 @@ class Plan:
 
 
 def _for_the_gate(pair: Pair, instructions: dict[str, str]) -> PairToImport:
-    """Having no tenant is meant: the pool that the memory comes from saw to that."""
+    """Sets `common`, since the exporting pool already checked that a pair with no tenant is meant for everyone."""
     text = instructions.get(pair.instructions or "")
     return PairToImport(pair, Submission(common=True, instructions=text, from_file=True))
 

@@ -1,4 +1,4 @@
-"""Writes what a `Plan` takes of an export. Each batch is whole, so an import that is cut short can be run again."""
+"""Writes what a `Plan` takes of an export. Each batch is atomic, so an import that is cut short can be run again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

@@ -23,7 +23,7 @@ _IN_BRIEF = select(
 
 
 class Selection(NamedTuple):
-    """None takes any. `in_use` keeps to accepted pairs. `for_training` keeps to those that any agent is shown,
+    """None matches any value. `in_use` selects accepted pairs. `for_training` selects those that all agents see,
     unless a tenant or a space is named, or `mixed` asks for all."""
 
     tenant: str | None = None

@@ -10,7 +10,7 @@ from inms.ingest.worker import Worker
 from inms.transfer.existing import UNJUDGED_STATUSES, Outcome
 from inms.types import Pair, Submission, Verdict
 
-# Told how many more are done.
+# Called with the number of memories finished since the last call.
 Progress: TypeAlias = Callable[[int], None]
 
 
@@ -43,13 +43,13 @@ def _judged(worker: Worker, batch: Sequence[PairToImport], advance: Progress) ->
     futures: dict[str, Future[Verdict]] = {}
     for (submission, *_), pairs in writers.items():
         futures |= zip((pair.id for pair in pairs), worker.judge_later(pairs, submission), strict=True)
-    told = 0
-    while told < len(futures):
+    reported = 0
+    while reported < len(futures):
         # Not flush(), which would give others' waiting pairs to this judge, though it may be none.
         worker.finish(time.monotonic() + _PROGRESS_SECONDS)
         done = sum(future.done() for future in futures.values())
-        advance(done - told)
-        told = done
+        advance(done - reported)
+        reported = done
     worker.finish(time.monotonic() + _PROGRESS_SECONDS)
     return [futures[pair.id].result() for pair, _ in batch]
 

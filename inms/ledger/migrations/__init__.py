@@ -1,4 +1,4 @@
-"""The ledger's format version, and the way up from older ones. A format is named by its migration's number."""
+"""The ledger's format version, and upgrades from older ones. A format is named by its migration's number."""
 
 import threading
 from pathlib import Path
