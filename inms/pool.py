@@ -402,7 +402,7 @@ class SharedMemory:
         Returns:
             The runs, newest first, each with the memories that it used and what became of its pair.
         """
-        return self._parts.records.runs(limit, id=id, agent=agent)
+        return self._parts.records.runs(checked_limit(limit), id=id, agent=agent)
 
     def stats(self) -> Stats:
         """Check the pool's health.
