@@ -425,7 +425,7 @@ class SharedMemory:
         Returns:
             The runs, newest first, each with the memories that it used and what became of its pair.
         """
-        return self._parts.records.runs(limit, id=id, agent=agent)
+        return self._parts.records.runs(checked_limit(limit), id=id, agent=agent)
 
     def stats(self) -> Stats:
         """Check the pool's health.
@@ -502,7 +502,7 @@ class SharedMemory:
             parts.worker.resume()
 
     def _await_captures(self, timeout: float | None) -> None:
-        """A plugin on an event loop hands its run over without waiting for the write."""
+        """A plugin on an event loop does not wait for its run to be stored, so wait for that here."""
         longest = self._settings.storage_timeout
         this_process().captures.drain(longest if timeout is None else min(timeout, longest))
 

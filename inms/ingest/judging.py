@@ -45,7 +45,7 @@ class Judging:
         except BudgetSpentError as error:
             failures.warn_once(f"INMS is skipping pairs. {error}")
             decisions = [_unscored(pair, "skipped", str(error), judge) for pair in waiting]
-        except Exception as error:  # noqa: BLE001 - whatever broke, the pair is kept and retried ever more slowly
+        except Exception as error:  # noqa: BLE001 - whatever broke, the pair is kept and retried with backoff
             failures.report("scoring", error)
             reason = without_unstorable(f"{describe(error)} The pair is kept for another try.")
             decisions = [_unscored(pair, "failed", reason, judge) for pair in waiting]
@@ -68,7 +68,7 @@ class Judging:
             pair = reviewed(replace(offered, confidence=found.confidence), sources, find_details)
             depths[pair.id] = found.depth
             if pair.id in known:
-                # What it inherits must pass on to a later pair of this batch.
+                # A later pair in this batch may have this one as a source, and needs its new confidence and depth.
                 inherited = {name: getattr(pair, name) for name in _INHERITED}
                 known[pair.id] = known[pair.id]._replace(depth=found.depth, **inherited)
             if found.refusal or pair.audience == NOBODY:
@@ -113,7 +113,7 @@ class Judging:
     def _first_standing(self, pair: Pair, sources: Sequence[Source]) -> float:
         """If an agent only copies a memory that it was shown, the copy is ranked below the original.
 
-        Otherwise copies would pass for agreement and crowd out what they copied. The local judge cannot tell.
+        Otherwise copies would look like agreement and crowd out the original. The local judge cannot detect them.
         """
         sources = [source for source in sources if not changes_a_fact(pair, source)]
         if (

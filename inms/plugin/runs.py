@@ -1,4 +1,4 @@
-"""One run of a user's chain: the memories that it is shown, and the one pair that it may leave."""
+"""One run of a user's chain: the memories that it is shown, and the one pair that it may store."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class Run:
         self.memories = list({hit.id: hit for hit in (*self.memories, *hits)}.values())
 
     def draw_on(self, inner: Run) -> None:
-        """An answer that rests on what a run within it recalled has those sources, and is that tenant's."""
+        """Add a nested run's memories to this run's sources, and take its tenant if this run has none."""
         self._note_used(inner.memories)
         self.withheld.update(inner.withheld)
         tenant = inner.settings.tenant
@@ -157,7 +157,7 @@ class Run:
 
         if self._found is None:
             self._found = self._search(pool)
-            # Drawn only among runs that had memories to lose, so that the two groups compare.
+            # Only runs that found memories can be held out, so that the two groups are comparable.
             self.held_out = bool(self._found) and is_held_out(pool)
         # As example turns, an old private answer would pass for a fresh one, and a method for an answer.
         if self.settings.form == "auto" and any(

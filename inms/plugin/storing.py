@@ -21,7 +21,7 @@ from inms.settings import RunSettings
 from inms.trajectories.steps import Step, tools_of
 from inms.types import NO_TENANT, Hit, RunNote, Verdict
 
-# Our own, so that a program that seeds `random` neither steers our draws nor is moved by them.
+# A separate generator, so that sampling neither depends on the program's `random` seed nor disturbs it.
 _chance = random.SystemRandom()
 
 
