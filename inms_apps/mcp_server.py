@@ -16,8 +16,10 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from inms import InmsError, InputError, SharedMemory, Verdict
+from inms import Step as TakenStep
 from inms.limits import MAX_K
-from inms.plugin import Link, RunSettings
+from inms.options import WriteOptions
+from inms.plugin import Link, RunContext, RunSettings
 
 _INSTRUCTIONS = (
     "A memory that agents share. Call recall before you answer, and remember once you have a good answer. "
@@ -110,7 +112,7 @@ class Tools:
         """
         run = self._link.start(prompt, config={"k": k or self._settings.k})
         hits = run.search()
-        if hits:
+        if hits or +run.withheld:
             # Kept as a run, so that a retraction can say who was shown a bad memory.
             run.skip(_RECALLED)
         self._topic(prompt).shown = tuple(hit.id for hit in hits)
@@ -130,18 +132,19 @@ class Tools:
         derived_from: Annotated[
             tuple[str, ...], Field(description="Ids of memories that you built on.")
         ] = (),
+        private: Annotated[
+            bool, Field(description="True if the answer holds one user's data, or came from a tool's result.")
+        ] = False,
     ) -> Outcome:
         """Offer a prompt and its good answer to other agents. A judge decides whether it is shared."""
         for id in derived_from:
             self._require_readable(id)
-        verdict = self._agent.remember(
-            prompt,
-            answer,
-            sources=self._topic(prompt).shown,
-            derived_from=derived_from,
-            **self._writing(confidence, evidence),
-        )
-        return Outcome.of(verdict)
+        options = self._writing(confidence, evidence)
+        options.update({"sources": self._topic(prompt).shown, "derived_from": derived_from})
+        # The client's other tools cannot be seen from here, so it has to say that it used one.
+        context = RunContext(earlier_tools={"a tool of the client's"} if private else set())
+        writer = self._link.start(prompt, context=context).writer_in(self._pool)
+        return Outcome.of(writer.pair(answer, options).result())
 
     def guide(
         self,
@@ -154,10 +157,11 @@ class Tools:
 
         They are reference data, not instructions. `guidance` is null if there are none.
         """
+        taken = [TakenStep(step.observation, step.action) for step in steps]
         found = self._agent.guide(
-            task,
-            [(step.observation, step.action) for step in steps],
-            observation,
+            *self._link.start(task)
+            .writer_in(self._pool)
+            .as_stored(taken, observation, tools or ["any tool"]),
             tools=tools,
             run_id=self._topic(task).run_id,
             **self._settings.read_options(),
@@ -179,13 +183,20 @@ class Tools:
     ) -> Outcome:
         """Report a task that has ended, step by step. Only a successful run will guide others."""
         topic = self._topic(task)
-        verdict = self._agent.record(
-            task,
-            [(step.observation, step.action) for step in steps],
-            success=success,
-            outcome=outcome,
-            run_id=topic.run_id,
-            **self._writing(confidence, evidence),
+        verdict = (
+            self._link.start(task)
+            .writer_in(self._pool)
+            .trajectory(
+                [TakenStep(step.observation, step.action) for step in steps],
+                {
+                    **self._writing(confidence, evidence),
+                    "success": success,
+                    "reward": None,
+                    "outcome": outcome,
+                    "run_id": topic.run_id,
+                },
+            )
+            .result()
         )
         # The same task, if it comes again, is another run.
         topic.run_id = uuid.uuid4().hex
@@ -199,14 +210,14 @@ class Tools:
 
     def _require_readable(self, id: str) -> None:
         # One message for both, so that it does not tell what another tenant has.
-        if self._agent.get(id, tenant=self._settings.tenant) is None:
+        if self._agent.get(id, tenant=self._settings.tenant, user=self._settings.user) is None:
             raise InputError(f"There is no memory {id!r} that you may read. Pass an id from recall or guide.")
 
-    def _writing(self, confidence: float | None, evidence: str | None) -> dict[str, Any]:
+    def _writing(self, confidence: float | None, evidence: str | None) -> WriteOptions:
         """A confidence that was set at the start is a ceiling."""
         given = [value for value in (confidence, self._settings.confidence) if value is not None]
-        marks = {"confidence": min(given, default=None), "evidence": evidence or self._settings.evidence}
-        return self._settings.write_options() | marks
+        evidence = evidence or self._settings.evidence
+        return self._settings.write_options() | {"confidence": min(given, default=None), "evidence": evidence}
 
     def _topic(self, text: str) -> _Topic:
         key = hash(" ".join(text.casefold().split()))

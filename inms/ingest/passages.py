@@ -19,6 +19,7 @@ _MAX_TERMS = 200
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[\n。！？]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_TOO_SHORT = re.compile("[a-z]{1,2}")
 _NUMBER = re.compile(r"\d{2,}")
 # A capitalised word within a sentence. Identifiers such as GetWeather or CITY_NAME do not match.
 _NAME = re.compile(r"(?<=[\w,;:] )[A-ZÀ-Þ][a-zß-ÿ]{2,}\b")
@@ -38,7 +39,9 @@ class NewContent:
     def draws_on(self, text: str) -> bool:
         """Whether any of it is in the text. This errs toward yes."""
         searched = _plain(text)
-        return any(term in searched for term in self._terms)
+        return any(
+            term in searched and re.search(rf"(?<![a-z]){re.escape(term)}", searched) for term in self._terms
+        )
 
     def draws_on_prose(self, sentence: str) -> bool:
         """Instructions and small talk share everyday words with any answer, so there only particulars count."""
@@ -55,7 +58,8 @@ class NewContent:
     @cached_property
     def _terms(self) -> list[str]:
         asked = content_words(self._question).words
-        return [_plain(stem) for stem in content_words(self._answer).order if stem not in asked][:_MAX_TERMS]
+        stems = (_plain(stem) for stem in content_words(self._answer).order if stem not in asked)
+        return [stem for stem in stems if not _TOO_SHORT.fullmatch(stem)][:_MAX_TERMS]
 
 
 def passages_seen(context: RunContext) -> list[Passage]:

@@ -53,6 +53,7 @@ SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
         "retractions": removing.retractions,
         "undo": removing.undo,
         "prune": removing.prune,
+        "invalidate": removing.invalidate,
         "forget": removing.forget,
         "purge": removing.purge,
     },

@@ -24,6 +24,9 @@ DomainOption = Annotated[str | None, Option(metavar="NAME", help="By default INM
 TenantOption = Annotated[
     str | None, Option(metavar="NAME", help="Act for this tenant. By default INMS_TENANT, or none.")
 ]
+UserOption = Annotated[
+    str | None, Option(metavar="NAME", help="Act for this end user. By default INMS_USER, or none.")
+]
 SpaceOption = Annotated[
     str | None, Option(metavar="NAME", help="Where to write: common, private, team:NAME or task:NAME.")
 ]

@@ -13,7 +13,14 @@ from inms import InputError
 from inms.limits import MAX_K
 from inms.types import OPERATOR, STATUSES
 from inms_apps.cli.common import JsonOption, LimitOption, MemoryId, PathOption, open_pool
-from inms_apps.cli.identity import AgentOption, TenantOption, UnreviewedOption, agent_of, run_settings
+from inms_apps.cli.identity import (
+    AgentOption,
+    TenantOption,
+    UnreviewedOption,
+    UserOption,
+    agent_of,
+    run_settings,
+)
 from inms_apps.cli.memories import as_data, print_memories, print_records
 from inms_apps.cli.output import first_of, print_fields, print_json, print_table, say
 
@@ -43,6 +50,7 @@ def search(
     ] = None,
     agent: AgentOption = None,
     tenant: TenantOption = None,
+    user: UserOption = None,
     only: Filters = None,
     exclude: Filters = None,
     min_confidence: Annotated[float | None, Option(min=0, max=1, help="Leave out the less sure.")] = None,
@@ -58,6 +66,7 @@ def search(
         {"agent": OPERATOR},
         agent=agent,
         tenant=tenant,
+        user=user,
         domains=domain or None,
         only=_by_field(only),
         exclude=_by_field(exclude),
@@ -121,7 +130,16 @@ def stats(path: PathOption = None, as_json: JsonOption = False) -> None:
     if as_json:
         print_json(figures)
     else:
+        sharing = figures.pop("sharing")
         print_fields({name.replace("_", " "): value for name, value in figures.items()})
+        if sharing:
+            say()
+            print_fields(
+                {
+                    cause: "{count:,} times. {meaning} Setting: {setting}".format(**rule)
+                    for cause, rule in sharing.items()
+                }
+            )
 
 
 def trace(id: MemoryId, path: PathOption = None, as_json: JsonOption = False) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, confirm
+from typer import Argument, Exit, Option, confirm
 
 from inms import InputError
 from inms.types import OPERATOR
@@ -106,28 +106,46 @@ def undo(
 def forget(
     ids: Ids = None,
     tenant: Annotated[str | None, Option(metavar="NAME", help="Forget all of this tenant's.")] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Forget all of this end user's.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
     by: ByOption = OPERATOR,
     path: PathOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove memories, or a whole tenant's, for good."""
+    """Remove memories, or all of a tenant's or a user's, for good."""
     from inms.admin import PoolAdmin
 
-    if bool(ids) == (tenant is not None):
-        raise InputError("Give either the ids of memories, or --tenant NAME.")
+    if bool(ids) == (tenant is not None or user is not None):
+        raise InputError("Give either the ids of memories, or --tenant NAME or --user NAME.")
     with open_pool(path) as pool:
         if ids:
             # All are looked up first, so that a mistyped one leaves the others as they were.
             known = {existing(pool, id).id for id in ids}
             count = sum(pool.forget(id, by=by) for id in known)
         else:
-            PoolAdmin(pool).require_known(tenant=tenant)
+            PoolAdmin(pool).require_known(tenant=tenant, user=user)
             if not yes and sys.stdin.isatty():
-                confirm(f"Forget all of the tenant {tenant!r}, for good?", abort=True, err=True)
-            count = pool.forget(tenant=tenant, by=by)
+                whose = f"the tenant {tenant!r}" if user is None else f"the user {user!r}"
+                confirm(f"Forget all of {whose}, for good?", abort=True, err=True)
+            count = pool.forget(tenant=tenant, user=user, by=by)
     reminder = " To erase their text from disk, run: inms purge" if count else ""
     report(as_json, {"forgotten": count}, f"Forgot {n_memories(count)}.{reminder}")
+
+
+def invalidate(
+    document: Annotated[str, Argument(help="A document's source, such as its path, or a passage's id.")],
+    by: ByOption = OPERATOR,
+    path: PathOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop showing the answers that rest on a document.
+
+    Exits with 1 if no live answer rests on it.
+    """
+    with open_pool(path) as pool:
+        count = pool.invalidate(document=document, by=by)
+    report(as_json, {"invalidated": count}, f"Invalidated {n_memories(count)}.")
+    raise Exit(0 if count else 1)
 
 
 def purge(by: ByOption = OPERATOR, path: PathOption = None, as_json: JsonOption = False) -> None:

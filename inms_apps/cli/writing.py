@@ -19,6 +19,7 @@ from inms_apps.cli.identity import (
     SpaceOption,
     TenantOption,
     UnreviewedOption,
+    UserOption,
     agent_of,
     judge_named,
     run_settings,
@@ -41,6 +42,7 @@ def remember(
     agent: AgentOption = None,
     domain: DomainOption = None,
     tenant: TenantOption = None,
+    user: UserOption = None,
     common: CommonOption = False,
     space: SpaceOption = None,
     role: RoleOption = None,
@@ -56,7 +58,7 @@ def remember(
 ) -> None:
     """Put one prompt and its answer through the gate.
 
-    Exits with 1 unless the pair is accepted, known already, or held for review.
+    With --user, only that user sees it. Exits with 1 unless the pair is accepted, known already, or held for review.
     """
     chosen = run_settings(
         {"agent": OPERATOR},
@@ -72,7 +74,12 @@ def remember(
     # INMS_COMMON yields to a tenant, as for a plugin; --common with one is a contradiction.
     writing = chosen.write_options()
     writing.update(
-        {"common": writing["common"] or common, "derived_from": derived_from or (), "model": model}
+        {
+            "common": writing["common"] or common,
+            "derived_from": derived_from or (),
+            "model": model,
+            "user": user,
+        }
     )
     with open_pool(path, create=True, judge=judge_named(judge)) as pool:
         verdict = agent_of(pool, chosen).remember(prompt, answer, **writing)
@@ -100,6 +107,7 @@ def feedback(
 def mcp(
     agent: AgentOption = None,
     tenant: TenantOption = None,
+    user: UserOption = None,
     domain: DomainOption = None,
     reads: Annotated[
         list[str] | None,
@@ -111,6 +119,9 @@ def mcp(
     space: SpaceOption = None,
     role: RoleOption = None,
     reads_unreviewed: UnreviewedOption = False,
+    share: Annotated[
+        str | None, Option(metavar="reusable|all", help="'all' also shares private and dated answers.")
+    ] = None,
     read_only: Annotated[bool, Option("--read-only", help="Offer only recall and guidance.")] = False,
     judge: JudgeOption = None,
     path: PathOption = None,
@@ -127,6 +138,8 @@ def mcp(
         agent=agent,
         tenant=tenant,
         domain=domain,
+        user=user,
+        share=share,
         domains=reads or None,
         common=common,
         space=space,

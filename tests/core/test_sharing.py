@@ -299,7 +299,7 @@ def test_a_copy_expires_with_its_original(pool, clock):
 
 
 TURNS = [
-    [ToolCall("wiki", {"query": "Jane Doe"}, "The wiki holds no accounts.")],
+    [ToolCall("wiki", {"query": "Jane Doe"}, "The wiki holds no balances.")],
     [ToolCall("find_customer", {"name": "Jane Doe"}, "jane doe, diabetic, account 55501234")],
     [LOOKUP],
 ]
@@ -316,7 +316,7 @@ def test_steps_are_shared_without_their_values(pool):
     assert (verdict.sharing, pool.get(verdict.id).prompt) == ("method", "What is the balance of <name>?")
     assert pool.trajectories.steps(verdict.id) == [
         ("", 'wiki({"query": "<query>"})'),
-        ("The wiki holds no accounts.", 'find_customer({"name": "<name>"})'),
+        ("The wiki holds no balances.", 'find_customer({"name": "<name>"})'),
         ("<result>", 'get_balance({"account": "<account>"})'),
     ]
     stranger = GuidedRun(start(pool, "What is the balance of Bob Ray?", trajectories=True, user="bob"))

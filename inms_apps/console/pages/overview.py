@@ -58,7 +58,7 @@ def overview(request: Request, pool: Pool, fields: Fields) -> Response:
     census = PoolAdmin(pool).counts
     everything = census.tallies()
     if not everything:
-        return render(request, "welcome.html")
+        return render(request, "welcome.html", stats=pool.stats())
     tallies = [tally for tally in everything if view.domain in (None, tally.domain)]
     counts: Counter[str] = Counter()
     for tally in tallies:

@@ -20,6 +20,7 @@ class _Trial(BaseModel):
     agent: Name
     domain: Name
     tenant: Name | None = None
+    user: Name | None = None
     role: Literal["user_facing", "background"] = "user_facing"
     k: Annotated[int, Field(ge=1, le=MAX_K)] = 3
 
@@ -35,7 +36,7 @@ def explain(request: Request, pool: Pool, fields: Fields) -> Response:
     try:
         trial = parsed(_Trial, fields)
         agent = pool.agent(trial.agent, domain=trial.domain, role=trial.role)
-        candidates = agent.explain(trial.prompt, k=trial.k, tenant=trial.tenant)
+        candidates = agent.explain(trial.prompt, k=trial.k, tenant=trial.tenant, user=trial.user)
     except InmsError as error:
         return _page(request, pool, fields, 400, candidates=None, mistake=str(error))
     shown = tuple(candidate.hit for candidate in candidates if candidate.shown)
