@@ -17,6 +17,7 @@ from pydantic import Field
 
 from inms import InmsError, InputError, SharedMemory, Verdict
 from inms import Step as TakenStep
+from inms.admin import RunWriter
 from inms.limits import MAX_K
 from inms.options import WriteOptions
 from inms.plugin import Link, RunContext, RunSettings
@@ -143,8 +144,7 @@ class Tools:
         options.update({"sources": self._topic(prompt).shown, "derived_from": derived_from})
         # The client's other tools cannot be seen from here, so it has to say that it used one.
         context = RunContext(earlier_tools={"a tool of the client's"} if private else set())
-        writer = self._link.start(prompt, context=context).writer_in(self._pool)
-        return Outcome.of(writer.pair(answer, options).result())
+        return Outcome.of(self._writer(prompt, context).pair(answer, options).result())
 
     def guide(
         self,
@@ -159,9 +159,8 @@ class Tools:
         """
         taken = [TakenStep(step.observation, step.action) for step in steps]
         found = self._agent.guide(
-            *self._link.start(task)
-            .writer_in(self._pool)
-            .as_stored(taken, observation, tools or ["any tool"]),
+            # A client that does not list its tools has no public ones.
+            *self._writer(task).as_stored(taken, observation, tools or ["unlisted"]),
             tools=tools,
             run_id=self._topic(task).run_id,
             **self._settings.read_options(),
@@ -183,11 +182,12 @@ class Tools:
     ) -> Outcome:
         """Report a task that has ended, step by step. Only a successful run will guide others."""
         topic = self._topic(task)
+
+        taken = [TakenStep(step.observation, step.action) for step in steps]
         verdict = (
-            self._link.start(task)
-            .writer_in(self._pool)
+            self._writer(task)
             .trajectory(
-                [TakenStep(step.observation, step.action) for step in steps],
+                taken,
                 {
                     **self._writing(confidence, evidence),
                     "success": success,
@@ -212,6 +212,9 @@ class Tools:
         # One message for both, so that it does not tell what another tenant has.
         if self._agent.get(id, tenant=self._settings.tenant, user=self._settings.user) is None:
             raise InputError(f"There is no memory {id!r} that you may read. Pass an id from recall or guide.")
+
+    def _writer(self, question: str, context: RunContext | None = None) -> RunWriter:
+        return self._link.start(question, context=context).writer_in(self._pool)
 
     def _writing(self, confidence: float | None, evidence: str | None) -> WriteOptions:
         """A confidence that was set at the start is a ceiling."""

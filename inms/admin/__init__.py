@@ -10,6 +10,7 @@ from inms.admin.pool_admin import PoolAdmin, open_snapshot
 from inms.ingest.admission import new_pair
 from inms.ingest.form_checks import injection_target
 from inms.ledger.opening import has_ledger
+from inms.plugin.storing import RunWriter
 from inms.pool import OperatorPool
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.transfer.existing import Outcome
@@ -32,6 +33,7 @@ __all__ = [
     "PoolAdmin",
     "PoolCounts",
     "Progress",
+    "RunWriter",
     "Selection",
     "Snapshot",
     "Tally",

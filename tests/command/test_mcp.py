@@ -159,3 +159,26 @@ def test_without_the_extra_it_says_which(inms, monkeypatch):
     outcome = inms("mcp")
     assert (outcome.code, outcome.out) == (1, "")
     assert "inms[mcp]" in outcome.err
+
+
+async def test_a_clients_private_answers_and_values_stay_with_its_user(pool):
+    balance = {"prompt": "What is the balance of my account?", "answer": "It stands at 2,431 euros."}
+    steps = [
+        {"observation": "", "action": "lookup 55501234"},
+        {"observation": "Jane owes 2,431.", "action": "reply"},
+    ]
+    async with connected(pool, user="jane") as client:
+        assert (await call(client, "remember", **balance, private=True))["status"] == "accepted"
+        assert (await call(client, "record", task="Find a balance", steps=steps, success=True))["id"]
+        [memory] = (await call(client, "recall", prompt=balance["prompt"]))["memories"]
+        assert "may be out of date" in memory["mark"]
+    async with connected(pool, user="bob") as client:
+        assert (await call(client, "recall", prompt=balance["prompt"]))["memories"] == []
+        assert "no memory" in await refusal(client, "feedback", id=memory["id"], good=False)
+        guidance = json.dumps(await call(client, "guide", task="Find a balance"))
+        assert ("lookup" in guidance, "555" in guidance, "2,431" in guidance) == (True, False, False)
+    async with connected(pool) as client:
+        verdict = await call(
+            client, "remember", prompt="My name is Priya Raman. Any advice?", answer="Sleep more."
+        )
+        assert (verdict["status"], "personal details" in verdict["reason"]) == ("skipped", True)
