@@ -328,7 +328,7 @@ class Passage(NamedTuple):
 
     @property
     def is_document(self) -> bool:
-        return bool(self.document or self.source)
+        return self.source is not None
 
 
 @dataclass(frozen=True, kw_only=True)

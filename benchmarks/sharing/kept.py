@@ -2,7 +2,7 @@
 
 python benchmarks/sharing/kept.py DATA
 
-Each odd-numbered pair is one run of a plugin, under instructions such as its task would have. No judge rejects anything.
+Each odd-numbered pair is one run of a plugin, under instructions such as its task would have. There is no judge.
 """
 
 import argparse

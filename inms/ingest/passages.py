@@ -13,6 +13,8 @@ from inms.types import Passage
 # A value this long is a document: an answer such as "Yes" rests on it without sharing a word with it.
 _DOCUMENT_WORDS = 12
 _DOCUMENT_VARIABLE = re.compile("context|doc|passage|source|summar|knowledge", re.IGNORECASE)
+# Documents with no source count as parts of one, so that a change among them is still noticed.
+_UNNAMED = "(no source)"
 _MAX_TURNS = 40
 _MAX_PROSE_CHARS = 20_000
 _MAX_TERMS = 200
@@ -103,13 +105,11 @@ def draws_on_history(said: NewContent, context: RunContext) -> bool:
 
 def _of_document(document: Document) -> Passage:
     text, id, source = document
-    return Passage(digest_of(text), digest_of(id) if id else None, digest_of(source) if source else None)
+    return Passage(digest_of(text), digest_of(id) if id else None, digest_of(source or _UNNAMED))
 
 
 def _of_value(name: str, text: str) -> Passage:
-    return Passage(
-        digest_of(text), source=digest_of(f"{{{name}}}") if _DOCUMENT_VARIABLE.search(name) else None
-    )
+    return _of_document(Document(text)) if _DOCUMENT_VARIABLE.search(name) else Passage(digest_of(text))
 
 
 @lru_cache(16)

@@ -108,10 +108,13 @@ def _discard_or_rewrite(change: Change, decision: Decision, stored: Mapping[str,
     new = fingerprint(pair.prompt, pair.answer, pair.audience)
     if not decision.rewritten or new == stored[pair.id].fingerprint:
         return None
+    if decision.vector is None:
+        # A run that failed must not bar a later one with the same steps and other values.
+        new = retired_fingerprint(new, pair.id)
     place = (pairs.c[name] == getattr(pair, name) for name in ("tenant", "domain", "space"))
-    for row in change.rows(STORED_PAIRS.where(pairs.c.fingerprint == new, *place)):
+    for row in change.rows(STORED_PAIRS.where(pairs.c.fingerprint == new, pairs.c.id != pair.id, *place)):
         # Only now does it turn out to be a duplicate. One that was retracted stays out.
-        same, conditions = stored_pair(row), Conditions(decision.gate or "")
+        same, conditions = stored_pair(row), Conditions(gate="")
         retracted = [RetractedCopy(same, by_id=True)] if same.status == "retracted" else []
         if verdict := existing_verdict(same, pair, conditions, retracted):
             return _discard(change, pair, verdict)

@@ -365,6 +365,7 @@ outcomes = _log(
     Column("score", Double),
     Column("pair_id", Text),
     Index("inms_outcomes_by_time", "domain", "created_at"),
+    Index("inms_outcomes_by_pair", "pair_id"),
 )
 
 # `revision` rises with each outcome and roll-out in the domain. `version` is new with each training.

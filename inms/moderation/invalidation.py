@@ -33,7 +33,7 @@ class Invalidation:
         That is a passage with the same id and other text or, since a source has many passages, other text from the
         same source for the same question. Other answers need nothing: they are shown only beside their passages.
         """
-        if not (named := [passage for passage in seen if passage.document or passage.source]):
+        if not (named := [passage for passage in seen if passage.is_document]):
             return
         among = self._database.among
         same_id = among(passages.c.document, [passage.document for passage in named if passage.document])

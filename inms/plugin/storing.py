@@ -4,6 +4,7 @@ import random
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 
 from inms.access.audiences import NOBODY
 from inms.agent import Agent, RecordOptions, submit_pair, submit_trajectory
@@ -16,9 +17,11 @@ from inms.ingest.sharing import are_public, sharing_by_settings, sharing_of_answ
 from inms.limits import checked_text
 from inms.options import WriteOptions
 from inms.pool import SharedMemory, parts_of
+from inms.runtime import failures
 from inms.runtime.executor import uncancellable
+from inms.runtime.process import this_process
 from inms.settings import RunSettings
-from inms.trajectories.steps import Step, tools_of
+from inms.trajectories.steps import Step, ToolCall, tools_of
 from inms.types import NO_TENANT, Hit, RunNote, Verdict
 
 # A separate generator, so that sampling neither depends on the program's `random` seed nor disturbs it.
@@ -78,17 +81,24 @@ class RunWriter:
             verdict = submit_pair(self._agent, question, answer, options, sharing, run)
         calls = [call for call in self._context.tool_calls if not call.failed]
         # A trajectory says the same, and more.
-        if (
-            sharing.sharing == "tool"
-            and calls
-            and not self._settings.trajectories
-            and not junk_reason(question, answer)
-        ):
-            method = sharing_by_settings(self._settings, now)._replace(sharing="method")
-            submit_pair(
-                self._agent, *method_of(question, calls), self._settings.write_options(), method, None
-            )
+        if sharing.sharing == "tool" and calls and not self._settings.trajectories:
+            # The run need not wait for this second write.
+            this_process().captures.start(partial(self._share_method, calls, answer, now))
         return verdict
+
+    def _share_method(self, calls: Sequence[ToolCall], answer: str, now: float) -> None:
+        sharing = sharing_by_settings(self._settings, now)._replace(sharing="method")
+        try:
+            if not junk_reason(self._question, answer):
+                submit_pair(
+                    self._agent,
+                    *method_of(self._question, calls),
+                    self._settings.write_options(),
+                    sharing,
+                    None,
+                )
+        except Exception as error:  # noqa: BLE001 - nobody waits for this, so nobody else would report it
+            failures.report("capture", error)
 
     def trajectory(self, steps: Sequence[Step], options: RecordOptions) -> Future[Verdict]:
         sharing = sharing_by_settings(self._settings, parts_of(self._pool).clock())

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
@@ -54,10 +55,12 @@ class DaemonExecutor:
         return future
 
     def drain(self, timeout: float) -> None:
-        """Wait for the calls that have been started so far."""
-        with self._changed:
-            started = list(self._unfinished)
-        wait(started, timeout)
+        """Wait for the calls that have been started so far, and for any that those start in their turn."""
+        deadline = time.monotonic() + timeout
+        for _ in range(2):
+            with self._changed:
+                started = list(self._unfinished)
+            wait(started, max(0, deadline - time.monotonic()))
 
     def _busy(self) -> int:
         return sum(not future.done() for future in self._unfinished)

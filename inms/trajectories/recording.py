@@ -58,7 +58,17 @@ class Recorder:
             self._store.note_outcome(consumer, task.created_at, guidance, **outcome)
         except StorageError as error:
             failures.report("attribution", error)
+        if outcome["pair_id"] == task.id:
+            verdict.add_done_callback(lambda done: self._follow(task.id, done.result().id))
         return verdict
+
+    def _follow(self, offered_id: str, stored_id: str | None) -> None:
+        """A run that turns out to be a duplicate is stored under another id, which its outcome must name."""
+        try:
+            if stored_id != offered_id:
+                self._store.move_outcome(offered_id, stored_id)
+        except StorageError as error:
+            failures.report("attribution", error)
 
 
 def _why_unsuccessful(run: Trajectory, threshold: float) -> str | None:

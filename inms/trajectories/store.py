@@ -91,6 +91,12 @@ class TrajectoryStore:
                 self._note_uses(connection, row["run_id"], had.values())
             self._revise(connection, who.domain)
 
+    def move_outcome(self, old_pair_id: str, new_pair_id: str | None) -> None:
+        with self._database.write() as connection:
+            moved = update(outcomes).where(outcomes.c.pair_id == old_pair_id).values(pair_id=new_pair_id)
+            for domain in connection.scalars(moved.returning(outcomes.c.domain)).all():
+                self._revise(connection, domain)
+
     def note_branches(self, who: Consumer, now: float, rows: Sequence[Mapping[str, Any]]) -> None:
         point = {"point": uuid.uuid4().hex}
         with self._database.write() as connection:

@@ -120,7 +120,7 @@ async def test_a_recall_is_traced_and_the_answer_that_follows_keeps_its_sources(
 
 
 async def test_a_recorded_run_guides_its_own_tenant_alone(pool):
-    async with connected(pool, tenant="acme") as client:
+    async with connected(pool, tenant="acme", public_tools="*") as client:
         failed = await call(client, "record", task="Make coffee", steps=STEPS, success=False)
         stored = await call(client, "record", task="Make tea", steps=STEPS, success=True, confidence=0.5)
         assert (failed["status"], stored["status"]) == ("rejected", "accepted")

@@ -199,3 +199,9 @@ def test_a_column_is_as_tall_as_its_axis_says(most):
     [block], top = chart.blocks, chart.levels[-1]
     assert block.y + block.height == pytest.approx(100)
     assert block.height == pytest.approx(100 * most / float(top.label.replace("k", "e3")))
+
+
+def test_the_overview_says_what_is_not_shared_and_which_setting_changes_that(client, pool):
+    pool.agent("desk").remember("Which seat is booked?", "Row F.", user="jane")
+    assert "written for one user, so it is private. 1 user=" in words(client.get("/"))
+    assert "User jane" in words(client.get(f"/memories/{next(pool.records()).id}"))

@@ -69,7 +69,7 @@ def test_it_is_off_by_default(pool):
 
 def test_a_tools_error_carries_no_secret_and_no_other_tools_name(pool):
     failed = ToolCall("search", {}, f"Bad key {SECRET}. Try one of [search, book, refund].", failed=True)
-    run, _ = play(pool, "alice", [[failed], *TURNS])
+    run, _ = play(pool, "alice", [[failed], *TURNS], public_tools="*")
     seen = pool.trajectories.steps(run.trajectory.result().id)[1].observation
     assert seen == "Error: Bad key [secret removed]. Try one of [search, book, [a tool]]."
 

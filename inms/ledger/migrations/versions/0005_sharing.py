@@ -20,6 +20,7 @@ def upgrade() -> None:
     for name in ("user_id", "sharing", "withheld"):
         op.add_column("inms_runs", sa.Column(name, sa.Text))
     op.create_index("inms_pairs_by_audience", "inms_pairs", ["audience", "seq"])
+    op.create_index("inms_outcomes_by_pair", "inms_outcomes", ["pair_id"])
     op.create_index("inms_runs_by_sharing", "inms_runs", ["sharing", "withheld"])
     decided = sa.text("sharing IS NOT NULL")
     op.create_index(
