@@ -125,7 +125,7 @@ def test_share_all_shares_everything_for_good(pool, clock):
 @pytest.mark.parametrize("user", ["priya", None])
 def test_personal_details_stay_with_their_user_or_are_discarded(pool, judge, user):
     question = "My name is Priya Raman. How do I write a cover letter?"
-    verdicts = [answer(pool, question, "Open with the role that you want.", user=user) for _ in range(2)]
+    verdicts = [answer(pool, question, "Open with the role that you want.", user=user, k=0) for _ in range(2)]
     assert [verdict.status for verdict in verdicts] == (
         ["accepted", "duplicate"] if user else ["skipped"] * 2
     )
