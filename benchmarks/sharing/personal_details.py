@@ -39,14 +39,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--half", choices=["even", "odd"], default="odd")
     parser.add_argument("--model", help="the policy's name_model")
-    parser.add_argument("--limit", type=int, help="read no more than this many rows of each data set")
+    parser.add_argument(
+        "--limit", type=int, help="read no more than this many rows of each harmless data set"
+    )
     parser.add_argument("--show", action="store_true", help="print each miss and each false alarm")
     options = parser.parse_args()
     logging.getLogger("inms_apps").setLevel(logging.ERROR)
     half = slice(options.half == "odd", None, 2)
 
     def measure(name: str, rows: list, personal: bool = False) -> None:
-        rows = rows[: options.limit]
+        rows = rows if personal else rows[: options.limit]
         started = time.process_time()
         found = [
             [text[d.start : d.end] for text in row for d in find_details(text, (), options.model)]
@@ -65,7 +67,7 @@ def main() -> None:
     personal = [[row["text"]] for row in sentences if PERSONAL & {kind for kind, _ in row["spans"]}]
     measure("sentences with a personal detail", personal, personal=True)
     if not options.show:
-        measure("sentences with any marked span", [[row["text"]] for row in sentences if row["spans"]])
+        measure("sentences with any marked span", [[row["text"]] for row in sentences if row["spans"]], True)
     for name in PAIRS:
         files = sorted((options.folder / name).glob("*.jsonl"))
         measure(name, [pair for file in files for pair in read_examples(file)[half]])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, FromClause, and_, delete, func, or_, select
 
+from inms.access.audiences import EVERYONE
 from inms.access.store import AccessStore
 from inms.errors import EmbedderMismatchError, InputError
 from inms.ledger.changes import Change
@@ -28,10 +29,18 @@ class ReviewScope(NamedTuple):
     spaces: Sequence[str]
 
     def covers(self, record: Record) -> bool:
-        return record.space in self.spaces and (record.tenant or NO_TENANT) in (NO_TENANT, self.tenant)
+        return (
+            not record.audience
+            and record.space in self.spaces
+            and (record.tenant or NO_TENANT) in (NO_TENANT, self.tenant)
+        )
 
     def conditions(self, table: FromClause) -> list[ColumnElement[bool]]:
-        return [table.c.space.in_(self.spaces), table.c.tenant.in_({NO_TENANT, self.tenant})]
+        return [
+            table.c.space.in_(self.spaces),
+            table.c.tenant.in_({NO_TENANT, self.tenant}),
+            table.c.audience + "" == EVERYONE,
+        ]
 
 
 @dataclass(eq=False)
@@ -81,7 +90,7 @@ class ReviewQueue:
 
 
 def check_unchanged(change: Change, record: Record) -> None:
-    """A reviewer's word is on what it read."""
+    """Raise if the memory has changed since the reviewer read it."""
     [row] = change.rows(select(pairs.c.status, pairs.c.prompt, pairs.c.answer).where(pairs.c.id == record.id))
     if tuple(row) != (record.status, record.prompt, record.answer):
         raise InputError(
@@ -95,8 +104,8 @@ def approve(change: Change, pair_id: str) -> None:
 
 
 def reject(change: Change, pair_id: str, reason: str) -> None:
-    told = f"{change.actor} rejected it in review. {reason}".strip()
-    change.move([pair_id], status="rejected", reviewer=change.actor, reason=told, vector=None)
+    full_reason = f"{change.actor} rejected it in review. {reason}".strip()
+    change.move([pair_id], status="rejected", reviewer=change.actor, reason=full_reason, vector=None)
     change.note("rejected", [pair_id])
     update_superseded(change)
 
@@ -104,7 +113,7 @@ def reject(change: Change, pair_id: str, reason: str) -> None:
 def rewrite(change: Change, edited: Record, vector: Vectors, embedding_id: str) -> None:
     if change.connection.scalar(select(state.c.embedding_id)) != embedding_id:
         raise EmbedderMismatchError("The pool was re-embedded meanwhile. Reopen it with its new embedder.")
-    new = fingerprint(edited.prompt, edited.answer)
+    new = fingerprint(edited.prompt, edited.answer, edited.audience)
     place = {
         "fingerprint": new,
         "tenant": edited.tenant or NO_TENANT,

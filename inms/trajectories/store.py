@@ -91,6 +91,12 @@ class TrajectoryStore:
                 self._note_uses(connection, row["run_id"], had.values())
             self._revise(connection, who.domain)
 
+    def move_outcome(self, old_pair_id: str, new_pair_id: str | None) -> None:
+        with self._database.write() as connection:
+            moved = update(outcomes).where(outcomes.c.pair_id == old_pair_id).values(pair_id=new_pair_id)
+            for domain in connection.scalars(moved.returning(outcomes.c.domain)).all():
+                self._revise(connection, domain)
+
     def note_branches(self, who: Consumer, now: float, rows: Sequence[Mapping[str, Any]]) -> None:
         point = {"point": uuid.uuid4().hex}
         with self._database.write() as connection:
@@ -98,7 +104,7 @@ class TrajectoryStore:
             self._revise(connection, who.domain)
 
     def outcomes(self, domain: str, limit: int, features: bool) -> list[tuple[AnyRow, list[AnyRow]]]:
-        """The latest runs with a known outcome, each with its guidance. None has had a withdrawn run's help."""
+        """The latest runs with a known outcome, each with its guidance. Omits any that a withdrawn run guided."""
         latest = (
             select(
                 *(outcomes.c[name] for name in ("run_id", "consumer", "tenant", "task")),

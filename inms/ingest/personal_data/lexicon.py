@@ -9,6 +9,7 @@ from zoneinfo import available_timezones
 from inms.runtime import forking
 from inms.text.tokens import frequency_rank
 
+_EVERYDAY_RANK = 50_000
 _NOT_PEOPLE = "april may june august sunday monday friday german alexa siri claude chatgpt copilot gemini"
 
 
@@ -20,6 +21,12 @@ def is_common_word(word: str) -> bool:
 
 def is_rare_word(word: str) -> bool:
     return frequency_rank(word.capitalize()) == frequency_rank(word.lower()) == math.inf
+
+
+def could_end_a_name(word: str) -> bool:
+    """For text in lower case, where "weir" may follow a given name, but "will" is more likely a verb."""
+    unusual = frequency_rank(word) > _EVERYDAY_RANK or not is_common_word(word)
+    return is_rare_word(word) or (is_surname(word) and unusual)
 
 
 def is_given_name(word: str) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import regex
 
 from inms.ingest.personal_data.lexicon import (
+    could_end_a_name,
     is_common_word,
     is_given_name,
     is_other_proper_noun,
@@ -61,7 +62,7 @@ def _end_of_name(text: str, first: regex.Match[str]) -> int:
         if first[0][0].isupper():
             continues = word[0].isupper() and len(word) > 1 and (is_surname(word) or not is_common_word(word))
         else:
-            continues = is_rare_word(word) or (is_surname(word) and not is_common_word(word))
+            continues = could_end_a_name(word)
         if not continues:
             break
         end = following.end()
@@ -134,11 +135,8 @@ class _Candidate:
             return True
         if is_given_name(word):
             return both_capitalised or not (is_common_word(word) or word.isupper())
-        return (
-            both_capitalised
-            and is_rare_word(word)
-            and is_surname(self.text[self.start : self.end].split()[-1])
-        )
+        last = self.text[self.start : self.end].split()[-1]
+        return both_capitalised and is_rare_word(word) and (is_surname(last) or is_rare_word(last))
 
     def follows(self, cue: str) -> bool:
         return BEFORE[cue].match(self.text, self.start) is not None
