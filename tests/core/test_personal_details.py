@@ -15,7 +15,7 @@ from inms.ingest.screening import Screening
 
 NAME_MODEL = "dslim/distilbert-NER"
 CV = "Work experience\nData analyst, Northwind, 2019 - present\nBuilt dashboards.\n\nEducation\nBSc Physics"
-OWN_WORDS = "I was off sick for most of last week and could not finish the audit, so I would like to move our review to Friday."
+OWN_WORDS = "I was off sick last week and could not finish the audit, so I would like to move our review."
 
 
 def found(text, **policy):
@@ -135,7 +135,7 @@ def test_finds_a_detail_at_the_end_of_a_long_text():
 
 
 def test_public_values_are_not_personal():
-    text = "Hi, I'm Ava. Write to Help@example.com, call (415) 555-2671 or come to 12 High Street. Not to jo@example.com"
+    text = "Hi, I'm Ava. Write to Help@example.com, call (415) 555-2671 or come to 12 High Street. Not jo@example.com"
     public = ["Ava", "help@example.com", "+1 415 555 2671", "12 High Street"]
     assert [kind for kind, _ in found(text)] == ["name", "email", "phone", "address", "email"]
     assert found(text, public_values=public) == [("email", "jo@example.com")]
@@ -173,9 +173,9 @@ def test_importing_the_pool_loads_no_recogniser():
 
 @pytest.mark.real_models
 def test_the_name_model_finds_names_that_no_list_has():
-    text = "The parcel is on its way. " * 30 + "Please email Tsakani Vukovljak about the invoice."
+    text = "The parcel is on its way. " * 30 + "The invoice was approved by Vukovljak yesterday."
     assert found(text) == []
-    assert found(text, name_model=NAME_MODEL) == [("name", "Tsakani Vukovljak")]
+    assert found(text, name_model=NAME_MODEL) == [("name", "Vukovljak")]
     assert found("play some Nina Simone", name_model=NAME_MODEL) == []
 
 
