@@ -1,49 +1,81 @@
-"""Tells a question that stands alone from one that leans on earlier turns.
+"""Tells a question that stands alone from small talk, and from one that leans on earlier turns.
 
-These are rules for English and Chinese. They lean toward "follow-up": a skipped pair costs little, and one
-that makes no sense alone misleads every agent that is shown it.
+In doubt these rules say "follow-up": a skipped pair costs little, and one that makes no sense alone misleads
+every agent that is shown it. Their phrases are in `inms/text/languages.toml`.
 """
 
 import re
 from collections.abc import Sequence
 
+from inms.text.languages import language_of, normalize, phrases
 from inms.text.words import UNSPACED
 
-_POINTS_BACK = re.compile(
-    r"""
-    ^\W*(and|but|or|so|also|then|now|ok(ay)?|yes|no|thanks?|actually|(what|how)\ about|what\ if|why\ not)\b
-    | \b(another|again|instead|else|above|previous(ly)?|earlier|aforementioned|former|latter|continue|go\ on
-        |elaborate|rephrase|shorter|(?<!is\ )(?<!are\ )there(?!\ (is|are|was|were)\b)(?!['’])
-        |(one|some|any|few|two|three|me|say|\d+)\ more|more\ (details?|examples?)|the\ (same|rest|other)
-        |(first|second|third|last|next|which)\ (one|option|step|point|example|answer)
-        |you\ (just|said|mentioned|suggested|recommended|wrote|gave|meant?)|your\ (last|answer|suggestion|plan)
-        |i\ (just|said|told|mentioned|asked)|did\ (i|we|you)|my\ name|we\ discussed|as\ well
-        |it|its|they|them|their|these|those|this(?!\ (week|month|year|summer|winter|spring|autumn))
-        |he|she|him|his|her)\b
-    | \b(that|too)\W*$ | \b(is|was|does|do|did|of|for|about|with|in|on|to|make|explain|translate|would|will|can)\ that\b
-    | ^\W*that\b
-    | 再来|再写|再给|再举|再说|继续|另一|换一|刚才|上面|上一|之前|前面|这个|那个
-    |这首|那首|那里|这些|那些|它|还有|呢[？?]?$
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-_WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|\w+")
-_MIN_WORDS = 4
-# In a long question, a pronoun as a rule points within the question.
-_OPENING_WORDS = 14
+# Two characters of Chinese or Japanese count as a word.
+_WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\W{UNSPACED}]+")
+_LEADING_PUNCTUATION = re.compile(r"^\W+")
+_CLAUSE_END = re.compile(r"(?<=[,.!?;、。])")
 # A name within a sentence, or a number of two digits or more.
 _PARTICULAR = re.compile(r"(?<=[\w,;] )[A-Z][a-z]{2,}\w*|\b\d{2,}\b")
+_MIN_WORDS = 4
+_MAX_FRAGMENT_WORDS = 6
+_MAX_REPLY_WORDS = 20
+# After this many words of substance, a pronoun or an "again" as a rule points within the question.
+_WORDS_BEFORE_PRONOUN = 3
+_WORDS_BEFORE_REFERENCE = 8
+_MAX_SMALL_TALK_CHARS = 200
 _TURNS_LOOKED_AT = 20
 _CHARS_LOOKED_AT = 4_000
 
 
+def is_small_talk(turn: str) -> bool:
+    """Whether the turn is a greeting, thanks, a farewell or an acknowledgement, and nothing more."""
+    if len(turn) > _MAX_SMALL_TALK_CHARS:
+        return False
+    rest, found = phrases("small_talk").subn(" ", normalize(turn))
+    return bool(found) and not _WORD.search(phrases("pleasantries").sub(" ", rest))
+
+
+def without_small_talk(turns: Sequence[str]) -> list[str]:
+    """The turns that a later question could refer to."""
+    return [turn for turn in turns if not is_small_talk(turn)]
+
+
+def depends_on_earlier(question: str, answer: str, earlier: Sequence[str], last_reply: str = "") -> bool:
+    """`earlier` holds the user's earlier turns, and `last_reply` the assistant's latest, if it is known."""
+    if not earlier:
+        return False
+    if not (topics := without_small_talk(earlier)):
+        text = _prepared(question)
+        return bool(phrases("reply", language_of(text)).match(text)) and not _asks(text)
+    return (
+        is_follow_up(question)
+        or _answers_the_assistant(question, last_reply)
+        or uses_earlier_details(question, answer, topics)
+    )
+
+
 def is_follow_up(question: str) -> bool:
-    """For a question that is asked in a conversation already under way."""
-    words = list(_WORD.finditer(question[:_CHARS_LOOKED_AT]))
-    if len(words) < _MIN_WORDS:
+    """For a question that is asked in a conversation that already has a topic."""
+    text = _prepared(question)
+    language = language_of(text)
+    if phrases("reply", language).match(text) or is_small_talk(question):
         return True
-    opening = question if len(words) <= 2 * _OPENING_WORDS else question[: words[_OPENING_WORDS].end()]
-    return bool(_POINTS_BACK.search(opening[:_CHARS_LOOKED_AT]))
+    text = _without_opening_small_talk(text)
+    length = len(_WORD.findall(text))
+    if length < _MIN_WORDS or _substance(text, language) < 2:
+        return True
+    for kind, limit in (("points_back", _WORDS_BEFORE_REFERENCE), ("pronoun", _WORDS_BEFORE_PRONOUN)):
+        found = phrases(kind, language).search(text)
+        if found and _substance(text[: found.start()], language) < limit:
+            return True
+    if phrases("question", language).search(text) or phrases("request", language).search(text):
+        return False
+    if phrases("statement", language).search(text):
+        # "I'm leaving on the 3rd" supplies a value, and "I lost my card" raises a topic. German capitalizes
+        # every noun, so a capital does not mark a name there.
+        has_name = language != "de" and _PARTICULAR.search(question[:_CHARS_LOOKED_AT])
+        return length <= _MAX_REPLY_WORDS and "?" not in text and bool(has_name or re.search(r"\d", text))
+    return length <= _MAX_FRAGMENT_WORDS
 
 
 def uses_earlier_details(question: str, answer: str, earlier: Sequence[str]) -> bool:
@@ -58,11 +90,39 @@ def uses_earlier_details(question: str, answer: str, earlier: Sequence[str]) -> 
 
 def search_text(question: str, earlier: Sequence[str]) -> str:
     """What to recall by: the question, and for a follow-up the latest question that set the topic."""
-    if not earlier or not is_follow_up(question):
+    recent = without_small_talk(earlier[-_TURNS_LOOKED_AT:])
+    if not recent or not is_follow_up(question):
         return question
-    recent = earlier[-_TURNS_LOOKED_AT:]
     topic = next((turn for turn in reversed(recent) if not is_follow_up(turn)), recent[0])
     return f"{topic}\n{question}"
+
+
+def _answers_the_assistant(turn: str, last_reply: str) -> bool:
+    """Whether the assistant asked for something in particular, and the turn is a short statement."""
+    *_, asked, after = ["", *_CLAUSE_END.split(normalize(last_reply[-_MAX_SMALL_TALK_CHARS:]))]
+    if after or not asked.endswith("?") or phrases("invitation").search(asked):
+        return False
+    text = _prepared(turn)
+    return len(_WORD.findall(text)) <= _MAX_REPLY_WORDS and not _asks(text)
+
+
+def _asks(text: str) -> bool:
+    language = language_of(text)
+    return "?" in text or any(phrases(kind, language).search(text) for kind in ("question", "request"))
+
+
+def _prepared(turn: str) -> str:
+    return _LEADING_PUNCTUATION.sub("", normalize(turn[:_CHARS_LOOKED_AT]))
+
+
+def _without_opening_small_talk(text: str) -> str:
+    first, *rest = _CLAUSE_END.split(text, maxsplit=1)
+    return _prepared(rest[0]) if rest and is_small_talk(first) else text
+
+
+def _substance(text: str, language: str) -> int:
+    """The number of words that say what the text is about."""
+    return len(_WORD.findall(phrases("common", language).sub(" ", text)))
 
 
 def _words(text: str) -> set[str]:

@@ -6,6 +6,8 @@ CUT_OFF = "The answer was cut off by the token limit."
 INTERRUPTED = "The run is waiting on an interrupt."
 NOT_TEXT = "The question depends on an image, audio or a file."
 FOLLOW_UP = "The question depends on earlier turns."
+SMALL_TALK = 'The turn is small talk, such as a greeting or thanks. share="all" turns this check off.'
+LATER_TURN = "The question is not the conversation's first, and first_turn_only=True is set."
 NO_ANSWER = "The run ended without an answer in text."
 UNCLEAR = "The question or the answer cannot be told from the run's inputs and outputs."
 NOT_SAMPLED = "The run was left out by sample_rate."

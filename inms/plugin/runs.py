@@ -153,11 +153,12 @@ class Run:
     def reason_to_skip(self, answer: str) -> str | None:
         if not self.settings.capture:
             return reasons.CAPTURE_OFF
-        if self._earlier and (
-            self.settings.first_turn_only
-            or follow_ups.is_follow_up(self.question)
-            or follow_ups.uses_earlier_details(self.question, answer, self._earlier)
-        ):
+        if self.settings.share != "all" and follow_ups.is_small_talk(self.question):
+            return reasons.SMALL_TALK
+        if self.settings.first_turn_only and follow_ups.without_small_talk(self._earlier):
+            return reasons.LATER_TURN
+        last_reply = self.context.history[-1] if self.context.history else ""
+        if follow_ups.depends_on_earlier(self.question, answer, self._earlier, last_reply):
             return reasons.FOLLOW_UP
         return None
 

@@ -20,6 +20,7 @@ def exchanges(messages: Any, contents: Contents) -> list[tuple[str, str]]:
     """The first exchange and each later one that stands alone, as the plugins choose. Others are counted."""
     kept: list[tuple[str, str]] = []
     earlier: list[str] = []
+    last_reply = ""
     answered = False
     for asked, answer in _questions_and_answers(messages if isinstance(messages, list) else []):
         question = "\n\n".join(as_text(content, "user's turn") for content in asked)
@@ -27,19 +28,20 @@ def exchanges(messages: Any, contents: Contents) -> list[tuple[str, str]]:
             answered = True
             if any(map(has_attachment, asked)):
                 contents.with_attachments += 1
-            elif earlier and not _stands_alone(question, answer, earlier):
+            elif earlier and not _stands_alone(question, answer, earlier, last_reply):
                 contents.follow_ups += 1
             else:
                 kept.append((question, answer))
         earlier.append(question)
+        last_reply = answer or ""
     if not answered:
         raise BadRowError("It has no exchange. Its messages need a user's turn and then an assistant's.")
     return kept
 
 
-def _stands_alone(question: str, answer: str, earlier: list[str]) -> bool:
+def _stands_alone(question: str, answer: str, earlier: list[str], last_reply: str) -> bool:
     return not (
-        follow_ups.is_follow_up(question) or follow_ups.uses_earlier_details(question, answer, earlier)
+        follow_ups.is_small_talk(question) or follow_ups.depends_on_earlier(question, answer, earlier, last_reply)
     )
 
 

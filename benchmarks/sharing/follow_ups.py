@@ -1,0 +1,95 @@
+"""How many whole questions a run skips, and how many follow-ups and replies.
+
+python benchmarks/sharing/follow_ups.py FOLDER [--tuning] [--show]
+
+The rules were tuned on the even lines of each file, counted from 0. The figures are for the odd lines.
+
+A true follow-up is a later turn whose rewrite adds a topic word (four letters or more, and not a common word)
+from the conversation's earlier questions or their rewrites. The data has no answers, so the rule on an answer's
+names and numbers plays no part.
+"""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from inms.plugin import follow_ups
+from inms.text.languages import phrases
+
+GREETING = ["hi"]
+REAL_QUESTION = ["What is the tallest mountain in the world?"]
+PRONOUNS = {"it", "its", "they", "them", "their", "this", "that", "these", "those", "he", "she", "his", "her"}
+
+# A question, the user's earlier turns, and the assistant's last reply.
+Turn = tuple[str, list[str], str]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--tuning", action="store_true", help="measure on the even lines")
+    parser.add_argument("--show", action="store_true", help="print the mistakes")
+    options = parser.parse_args()
+    half = slice(not options.tuning, None, 2)
+
+    def read(name: str) -> list[dict]:
+        return [json.loads(line) for line in (options.folder / name).read_bytes().splitlines()]
+
+    def report(name: str, turns: list[Turn], should_skip: bool) -> None:
+        skipped = [is_skipped(*turn) for turn in turns]
+        print(f"{name:<56}{sum(skipped) / len(turns):6.1%} of {len(turns):,} skipped")
+        for turn, verdict in zip(turns, skipped, strict=True):
+            if options.show and verdict != should_skip:
+                print("    ", turn[0])
+
+    rows = read("follow-ups/turns.jsonl")
+    whole = {name: [row["prompt"] for row in read(f"{name}/test.jsonl")[half]] for name in ("banking77", "snips")}
+    whole["first turns"] = [row["question"] for row in rows[half] if row["turn"] == 1]
+    for name, questions in whole.items():
+        report(f"{name}, after a greeting", [(text, GREETING, "Hello!") for text in questions], False)
+        report(f"{name}, after a question", [(text, REAL_QUESTION, "Everest.") for text in questions], False)
+
+    groups: dict[str, list[Turn]] = {"true follow-ups": [], "rewrite resolves a pronoun": [], "unchanged": []}
+    for row in rows[half]:
+        before = [r for r in rows if r["conversation"] == row["conversation"] and r["turn"] < row["turn"]]
+        if not before:
+            continue
+        turn = (row["question"], [r["question"] for r in before], "")
+        known = topic_words(" ".join(f"{r['question']} {r['rewrite']}" for r in before))
+        if (topic_words(row["rewrite"]) - topic_words(row["question"])) & known:
+            groups["true follow-ups"].append(turn)
+        if (words(row["question"]) - words(row["rewrite"])) & PRONOUNS:
+            groups["rewrite resolves a pronoun"].append(turn)
+        if row["question"] == row["rewrite"]:
+            groups["unchanged"].append(turn)
+    for name, turns in groups.items():
+        report(f"later turns: {name}", turns, name != "unchanged")
+
+    later, last = [], []
+    for dialogue in read("service-dialogues/dialogues.jsonl")[half]:
+        said = [turn["content"] for turn in dialogue["turns"]]
+        turns = [(said[at], said[:at:2], said[at - 1]) for at in range(2, len(said), 2)]
+        later += turns[:-1]
+        last.append(turns[-1])
+    replies = [turn for turn in later if turn[2].endswith("?")]
+    report("service dialogues: closing turns", last, True)
+    report("service dialogues: replies to a question", replies, True)
+    report("service dialogues: the same, from the user's turns alone", [(*t[:2], "") for t in replies], True)
+
+
+def is_skipped(question: str, earlier: list[str], last_reply: str) -> bool:
+    return follow_ups.is_small_talk(question) or follow_ups.depends_on_earlier(question, "", earlier, last_reply)
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def topic_words(text: str) -> set[str]:
+    """Each is cut to five letters, so that a change of ending does not count as a new word."""
+    return {word.rstrip("s")[:5] for word in words(phrases("common", "en").sub(" ", text.lower())) if len(word) > 3}
+
+
+if __name__ == "__main__":
+    main()
