@@ -5,8 +5,9 @@ python benchmarks/sharing/follow_ups.py FOLDER [--tuning] [--show]
 The rules were tuned on the even lines of each file, counted from 0. The figures are for the odd lines.
 
 A true follow-up is a later turn whose rewrite adds a topic word (four letters or more, and not a common word)
-from the conversation's earlier questions or their rewrites. The data has no answers, so the rule on an answer's
-names and numbers plays no part.
+from the conversation's earlier questions or their rewrites. Those in which the rewrite also drops a pronoun are
+counted apart as well. The data has no answers, so the rule on details that an answer takes from earlier turns plays
+no part.
 """
 
 import argparse
@@ -44,7 +45,9 @@ def main() -> None:
                 print("    ", turn[0])
 
     rows = read("follow-ups/turns.jsonl")
-    whole = {name: [row["prompt"] for row in read(f"{name}/test.jsonl")[half]] for name in ("banking77", "snips")}
+    whole = {
+        name: [row["prompt"] for row in read(f"{name}/test.jsonl")[half]] for name in ("banking77", "snips")
+    }
     whole["first turns"] = [row["question"] for row in rows[half] if row["turn"] == 1]
     for name, questions in whole.items():
         report(f"{name}, after a greeting", [(text, GREETING, "Hello!") for text in questions], False)
@@ -59,8 +62,8 @@ def main() -> None:
         known = topic_words(" ".join(f"{r['question']} {r['rewrite']}" for r in before))
         if (topic_words(row["rewrite"]) - topic_words(row["question"])) & known:
             groups["true follow-ups"].append(turn)
-        if (words(row["question"]) - words(row["rewrite"])) & PRONOUNS:
-            groups["rewrite resolves a pronoun"].append(turn)
+            if (words(row["question"]) - words(row["rewrite"])) & PRONOUNS:
+                groups["rewrite resolves a pronoun"].append(turn)
         if row["question"] == row["rewrite"]:
             groups["unchanged"].append(turn)
     for name, turns in groups.items():
@@ -79,7 +82,9 @@ def main() -> None:
 
 
 def is_skipped(question: str, earlier: list[str], last_reply: str) -> bool:
-    return follow_ups.is_small_talk(question) or follow_ups.depends_on_earlier(question, "", earlier, last_reply)
+    return follow_ups.is_small_talk(question) or follow_ups.depends_on_earlier(
+        question, "", earlier, last_reply
+    )
 
 
 def words(text: str) -> set[str]:
@@ -88,7 +93,11 @@ def words(text: str) -> set[str]:
 
 def topic_words(text: str) -> set[str]:
     """Each is cut to five letters, so that a change of ending does not count as a new word."""
-    return {word.rstrip("s")[:5] for word in words(phrases("common", "en").sub(" ", text.lower())) if len(word) > 3}
+    return {
+        word.rstrip("s")[:5]
+        for word in words(phrases("common", "en").sub(" ", text.lower()))
+        if len(word) > 3
+    }
 
 
 if __name__ == "__main__":

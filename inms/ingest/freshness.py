@@ -14,25 +14,24 @@ _END_CHARS = 200
 # An answer that says what to do or how to file the question states no fact, so it cannot go stale.
 _NOT_A_FACT = re.compile(
     r"""
-      ``` | \{ | \[\s*[\[{"'] | <\w+[ >]                                     # code, JSON or XML
-    | [A-Za-z_][\w.]*\((?:\)|\w+\s*=|["'{]|[^()]*\)\W*$)                     # a function call
-    | (?i:select\s[^.]{0,200}?[\w*.,()\s]{0,200}\sfrom\s|insert\sinto|delete\sfrom|update\s\w+\sset)
-    | SELECT\s | WITH\s
+      \{ | \[\s*[\[{"'] | <\w+[ >]                                           # JSON or XML
+    | [A-Za-z_][\w.]*\((?:\w+\s*=|["'{]|[\w,\s]*\))                     # a function call
+    | (?:SELECT|select|WITH)\s | (?i:insert\sinto|delete\sfrom|update\s\w+\sset)   # SQL
     | (?:(?i:intent|label|category|class|sentiment):\s*\S+                    # a label
-        | [A-Za-z]+(?:[_/][A-Za-z]+)*_\w+ | (?:Get|Set|Add|Book|Search|Find|Check)[A-Z]\w+
-        | (?i:positive|negative|neutral|(?:not\s)?spam|ham|other|billing|urgent))\W*$
-    | (?:[a-z][\w.+-]*\s(?:\S+\s+){0,6}?(?:--?[A-Za-z]|[|<>]|["'`]?[$~/*]|\.\S*/))  # a shell command
-    | [A-Za-z_]\w*=\S | \$\s?[a-z(] | \.{0,2}/\w
+        | [A-Za-z]+_\w+ | (?:Get|Set|Add|Book|Search|Find|Check)[A-Z]\w+
+        | (?i:positive|negative|neutral|(?:not\s)?spam|ham|other|billing|urgent))[.?]?$
+    | (?:[a-z][\w.+-]*\s(?:\S+\s+){0,6}?(?:--?[A-Za-z]|[|<>]|["'`]?[$~/*](?!\d)|\.\S*/))  # a shell command
+    | [A-Za-z_]\w*=\S | [$(]\s?[a-z(] | \.{0,2}/\w
     | (?:sudo|find|ls|cd|pwd|cat|echo|date|cal|df|du|ps|top|who|whoami|uptime|hostname|history|git|mkdir)(?:\s|$)
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 
 
 def lifetime_of(question: str, answer: str) -> timedelta | None:
     """Hours for an answer about the moment, weeks for a fact that changes slowly, None for one that lasts."""
     opening = answer.strip()[: 2 * _END_CHARS]
-    if _NOT_A_FACT.match(opening) or _NOT_A_FACT.match(opening.strip("`\"'")):
+    if "```" in answer or _NOT_A_FACT.match(opening.strip("`\"'")):
         return None
     if len(question) > 2 * _END_CHARS:
         question = f"{question[:_END_CHARS]} {question[-_END_CHARS:]}"

@@ -6,6 +6,7 @@ every agent that is shown it. Their phrases are in `inms/text/languages.toml`.
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from inms.text.languages import language_of, normalize, phrases
 from inms.text.words import UNSPACED
@@ -13,16 +14,18 @@ from inms.text.words import UNSPACED
 # Two characters of Chinese or Japanese count as a word.
 _WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\W{UNSPACED}]+")
 _LEADING_PUNCTUATION = re.compile(r"^\W+")
-_CLAUSE_END = re.compile(r"(?<=[,.!?;、。])")
+_CLAUSE_END = re.compile("[,.!?;、。]")
+_SENTENCE_END = re.compile("[.!?。](?=.)")
+_DIGIT = re.compile(r"\d")
 # A name within a sentence, or a number of two digits or more.
 _PARTICULAR = re.compile(r"(?<=[\w,;] )[A-Z][a-z]{2,}\w*|\b\d{2,}\b")
 _MIN_WORDS = 4
 _MAX_FRAGMENT_WORDS = 6
 _MAX_REPLY_WORDS = 20
-# After this many words of substance, a pronoun or an "again" as a rule points within the question.
-_WORDS_BEFORE_PRONOUN = 3
-_WORDS_BEFORE_REFERENCE = 8
+# After this many topic words, a pronoun or an "again" as a rule points within the question.
+_OPENING_TOPIC_WORDS = 8
 _MAX_SMALL_TALK_CHARS = 200
+_OPENING_CHARS = 600
 _TURNS_LOOKED_AT = 20
 _CHARS_LOOKED_AT = 4_000
 
@@ -44,48 +47,45 @@ def depends_on_earlier(question: str, answer: str, earlier: Sequence[str], last_
     """`earlier` holds the user's earlier turns, and `last_reply` the assistant's latest, if it is known."""
     if not earlier:
         return False
-    if not (topics := without_small_talk(earlier)):
+    topics = without_small_talk(earlier[-_TURNS_LOOKED_AT:])
+    replies = _answers_the_assistant(question, last_reply)
+    if not topics:
+        # Small talk leaves nothing to refer to, but the assistant may have asked for something.
         text = _prepared(question)
-        return bool(phrases("reply", language_of(text)).match(text)) and not _asks(text)
-    return (
-        is_follow_up(question)
-        or _answers_the_assistant(question, last_reply)
-        or uses_earlier_details(question, answer, topics)
-    )
+        return (replies and is_follow_up(question)) or (_has("reply", text) and not _asks(text))
+    return replies or is_follow_up(question) or uses_earlier_details(question, answer, topics)
 
 
 def is_follow_up(question: str) -> bool:
     """For a question that is asked in a conversation that already has a topic."""
     text = _prepared(question)
-    language = language_of(text)
-    if phrases("reply", language).match(text) or is_small_talk(question):
+    if _has("reply", text) or (phrases("small_talk").match(text) and not _asks(text)):
         return True
     text = _without_opening_small_talk(text)
     length = len(_WORD.findall(text))
-    if length < _MIN_WORDS or _substance(text, language) < 2:
+    if length < _MIN_WORDS or len(_topic_words(text, language_of(text))) < 2 or _points_back(text):
         return True
-    for kind, limit in (("points_back", _WORDS_BEFORE_REFERENCE), ("pronoun", _WORDS_BEFORE_PRONOUN)):
-        found = phrases(kind, language).search(text)
-        if found and _substance(text[: found.start()], language) < limit:
-            return True
-    if phrases("question", language).search(text) or phrases("request", language).search(text):
+    if _asks(text):
         return False
-    if phrases("statement", language).search(text):
+    if _has("statement", text):
         # "I'm leaving on the 3rd" supplies a value, and "I lost my card" raises a topic. German capitalizes
         # every noun, so a capital does not mark a name there.
-        has_name = language != "de" and _PARTICULAR.search(question[:_CHARS_LOOKED_AT])
-        return length <= _MAX_REPLY_WORDS and "?" not in text and bool(has_name or re.search(r"\d", text))
+        has_name = language_of(text) != "de" and _PARTICULAR.search(question[:_CHARS_LOOKED_AT])
+        return length <= _MAX_REPLY_WORDS and bool(has_name or _DIGIT.search(text))
     return length <= _MAX_FRAGMENT_WORDS
 
 
 def uses_earlier_details(question: str, answer: str, earlier: Sequence[str]) -> bool:
-    """Whether the answer uses a name or number that the user gave earlier, and not in this question."""
-    given = {
-        particular.casefold()
-        for turn in earlier[-_TURNS_LOOKED_AT:]
-        for particular in _PARTICULAR.findall(turn[:_CHARS_LOOKED_AT])
-    }
-    return bool((given - _words(question)) & _words(answer)) if given else False
+    """Whether the answer uses a name, number or term that the user gave earlier, and not in this question."""
+    given: set[tuple[str, ...]] = set()
+    for turn in earlier[-_TURNS_LOOKED_AT:]:
+        given.update((found.casefold(),) for found in _PARTICULAR.findall(turn[:_CHARS_LOOKED_AT]))
+        # One ordinary word may recur by chance, so a term is two topic words in a row: "guinea pigs".
+        text = _prepared(turn)
+        for stretch in phrases("common", language_of(text)).split(text):
+            given.update(pairwise(_words(stretch)))
+    asked, said = set(_words(question)), _words(answer)
+    return any(asked.isdisjoint(detail) for detail in given.intersection([*zip(said), *pairwise(said)]))
 
 
 def search_text(question: str, earlier: Sequence[str]) -> str:
@@ -97,22 +97,45 @@ def search_text(question: str, earlier: Sequence[str]) -> str:
     return f"{topic}\n{question}"
 
 
+def _points_back(text: str) -> bool:
+    language = language_of(text)
+    for kind in ("points_back", "pronoun"):
+        if found := phrases(kind, language).search(text):
+            before = text[: found.start()]
+            # In "I lost my card, can you block it?" the pronoun has its subject.
+            if kind == "pronoun" and phrases("new_subject", language).search(before):
+                continue
+            if len(_topic_words(before, language)) < _OPENING_TOPIC_WORDS:
+                return True
+    return False
+
+
 def _answers_the_assistant(turn: str, last_reply: str) -> bool:
-    """Whether the assistant asked for something in particular, and the turn is a short statement."""
-    *_, asked, after = ["", *_CLAUSE_END.split(normalize(last_reply[-_MAX_SMALL_TALK_CHARS:]))]
-    if after or not asked.endswith("?") or phrases("invitation").search(asked):
+    """Whether the assistant asked for something in particular, and the turn is short and asks nothing new."""
+    asked = _SENTENCE_END.split(normalize(last_reply[-_MAX_SMALL_TALK_CHARS:]))[-1]
+    if not asked.endswith(("?", "か。")) or phrases("invitation").search(asked):
         return False
     text = _prepared(turn)
-    return len(_WORD.findall(text)) <= _MAX_REPLY_WORDS and not _asks(text)
+    if len(_WORD.findall(text)) > _MAX_REPLY_WORDS or _is_question(text):
+        return False
+    return not _has("request", text) or bool(_DIGIT.search(text))
+
+
+def _has(kind: str, text: str) -> bool:
+    return bool(phrases(kind, language_of(text)).search(text))
+
+
+def _is_question(text: str) -> bool:
+    return "?" in text or _has("question", text)
 
 
 def _asks(text: str) -> bool:
-    language = language_of(text)
-    return "?" in text or any(phrases(kind, language).search(text) for kind in ("question", "request"))
+    text = _without_opening_small_talk(text)
+    return _is_question(text) or _has("request", text)
 
 
 def _prepared(turn: str) -> str:
-    return _LEADING_PUNCTUATION.sub("", normalize(turn[:_CHARS_LOOKED_AT]))
+    return _LEADING_PUNCTUATION.sub("", normalize(turn[:_OPENING_CHARS])[:_OPENING_CHARS])
 
 
 def _without_opening_small_talk(text: str) -> str:
@@ -120,10 +143,9 @@ def _without_opening_small_talk(text: str) -> str:
     return _prepared(rest[0]) if rest and is_small_talk(first) else text
 
 
-def _substance(text: str, language: str) -> int:
-    """The number of words that say what the text is about."""
-    return len(_WORD.findall(phrases("common", language).sub(" ", text)))
+def _topic_words(text: str, language: str) -> list[str]:
+    return _WORD.findall(phrases("common", language).sub(" ", text))
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())

@@ -17,7 +17,7 @@ def is_chat(value: Any) -> bool:
 
 
 def exchanges(messages: Any, contents: Contents) -> list[tuple[str, str]]:
-    """The first exchange and each later one that stands alone, as the plugins choose. Others are counted."""
+    """Each exchange that stands alone and is not small talk, as the plugins choose. Others are counted."""
     kept: list[tuple[str, str]] = []
     earlier: list[str] = []
     last_reply = ""
@@ -28,7 +28,7 @@ def exchanges(messages: Any, contents: Contents) -> list[tuple[str, str]]:
             answered = True
             if any(map(has_attachment, asked)):
                 contents.with_attachments += 1
-            elif earlier and not _stands_alone(question, answer, earlier, last_reply):
+            elif not _stands_alone(question, answer, earlier, last_reply):
                 contents.follow_ups += 1
             else:
                 kept.append((question, answer))
@@ -41,7 +41,8 @@ def exchanges(messages: Any, contents: Contents) -> list[tuple[str, str]]:
 
 def _stands_alone(question: str, answer: str, earlier: list[str], last_reply: str) -> bool:
     return not (
-        follow_ups.is_small_talk(question) or follow_ups.depends_on_earlier(question, answer, earlier, last_reply)
+        follow_ups.is_small_talk(question)
+        or follow_ups.depends_on_earlier(question, answer, earlier, last_reply)
     )
 
 

@@ -154,7 +154,7 @@ def _notes_on(contents: Contents, writer: Writer) -> list[str]:
     notes = []
     if contents.follow_ups:
         notes.append(
-            f"Follow-ups left out, as they make no sense without their chat: {contents.follow_ups:,}."
+            f"Follow-ups and small talk left out, as they are of no use alone: {contents.follow_ups:,}."
         )
     if contents.with_attachments:
         notes.append(

@@ -97,6 +97,12 @@ def test_a_chat_gives_each_exchange_that_stands_alone(read):
     assert contents.follow_ups == 1
 
 
+def test_a_chat_loses_its_small_talk_and_keeps_the_question_behind_it(read):
+    turns = chat("hi", "Hello!", "Refund status?", "Sent.", "Great, thanks for the help!", "Any time.")
+    contents = read("a.jsonl", json.dumps({"messages": turns}))
+    assert (pairs(contents), contents.follow_ups) == ([("Refund status?", "Sent.")], 2)
+
+
 def test_tool_calls_and_answers_of_no_weight_are_not_answers(read):
     used = chat("Weather?", [{"type": "tool_use"}], [{"type": "tool_result", "content": "22"}], "Warm.")
     assert pairs(read("a.jsonl", json.dumps(used))) == [("Weather?", "Warm.")]
