@@ -1,17 +1,17 @@
-"""What a pair owes to its sources: whether it only restates them, how deep it lies, and how sure it can be.
+"""Compares a pair with its sources: whether it only restates them, its derivation depth, and its confidence.
 
-A run is shown its three nearest memories whether or not they bear on its question. Were all of them taken for its
+A run is shown its three nearest memories whether or not they are relevant. If all of them counted as its
 premises, every pool would reach the depth cap within a few runs. So a memory that was only shown counts as far as
 the answer draws on it, and one that the writer names in `derived_from` always counts.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inms.text.comparison import answers_conflict, content_words, is_code, is_reordered, share_within
 from inms.types import COMMON_SPACE, NO_TENANT, Pair
 
-# Fewer words are a label or a value, which many questions rightly share.
+# A shorter answer is a label or a value, which can be the right answer to many questions.
 _MIN_WORDS = 4
 # Fewer words could be pieced together from several sources by chance.
 _MIN_IN_A_SUMMARY = 8
@@ -31,6 +31,11 @@ class Source(NamedTuple):
     confidence: float | None
     depth: int
     space: str = COMMON_SPACE
+    user: str | None = None
+    audience: str = ""
+    passages: Sequence[Sequence[Any]] = ()
+    expires_at: float | None = None
+    sharing: str | None = None
     # Forgotten on request, and not by pruning or with its task.
     erased: bool = False
 
@@ -51,8 +56,12 @@ def sources_of(pair: Pair, known: Mapping[str, Source]) -> list[Source]:
     return [known[id] for id in pair.sources if id in known]
 
 
+def is_first_hand(pair: Pair) -> bool:
+    return pair.sharing in ("tool", "public_tool") or any(passage.is_document for passage in pair.passages)
+
+
 def scope_violation(pair: Pair, sources: Sequence[Source]) -> str | None:
-    """Why the pair may hold text that must not even be stored where it is going, or None."""
+    """Why the pair must not be stored at all, or None. It could repeat erased text, or another tenant's."""
     if any(source.erased and source.id not in pair.derived_from for source in sources):
         return "A memory that its writer was shown has since been forgotten, and the pair may repeat it."
     if any(source.tenant not in (NO_TENANT, pair.tenant) for source in sources):
@@ -66,14 +75,14 @@ def lineage_of(pair: Pair, sources: Sequence[Source], max_depth: int) -> Lineage
     if not sources:
         return Lineage(pair.confidence)
     stated = [source for source in sources if source.id in pair.derived_from]
-    premises = stated + [source for source in sources if _touches(pair, source)]
-    marks = [sure for sure in (pair.confidence, *(p.confidence for p in premises)) if sure is not None]
+    premises = stated + [source for source in sources if may_rest_on(pair, source)]
+    confidences = [c for c in (pair.confidence, *(p.confidence for p in premises)) if c is not None]
     if pair.kind == "trajectory":
         # A run that follows another's steps has still done the work itself.
-        return Lineage(min(marks, default=None))
-    parents = stated + _most_drawn_on(pair, sources)
+        return Lineage(min(confidences, default=None))
+    parents = stated + ([] if is_first_hand(pair) else _most_drawn_on(pair, sources))
     depth = max((parent.depth + 1 for parent in parents), default=0)
-    return Lineage(min(marks, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
+    return Lineage(min(confidences, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
 
 
 def _refusal(
@@ -81,9 +90,10 @@ def _refusal(
 ) -> str | None:
     if retracted := [parent.id for parent in parents if parent.status == "retracted"]:
         return f"It builds on the memory {retracted[0]}, which was retracted."
-    # To carry a finding out of a team's or a task's space is to add it where it was not.
+    # Repeating a team's or a task's finding in another space is allowed, since it is new there.
     known_there = [source for source in sources if source.space in (pair.space, COMMON_SPACE)]
-    if known_there and _restates(pair, known_there):
+    # An answer with a tool's result or a document of its own behind it is first-hand work, whatever it was shown.
+    if known_there and not is_first_hand(pair) and _restates(pair, known_there):
         return "It restates its sources, and adds nothing to them."
     if depth > max_depth:
         return (
@@ -93,8 +103,8 @@ def _refusal(
     return None
 
 
-def _touches(pair: Pair, source: Source) -> bool:
-    """Whether the answer may rest on the source. It errs toward yes: a guess must not be laundered."""
+def may_rest_on(pair: Pair, source: Source) -> bool:
+    """Whether the answer may rely on the source. If in doubt, yes, so that low confidence is inherited."""
     answer, theirs = content_words(pair.answer), content_words(source.answer)
     said = answer.words - content_words(pair.prompt).words
     return (
@@ -105,11 +115,28 @@ def _touches(pair: Pair, source: Source) -> bool:
     )
 
 
+def repeats_facts(pair: Pair, source: Source) -> bool:
+    """Whether the answer gives a name or number that the source gave, or answers the same question as it did."""
+    said, theirs = (
+        content_words(pair.answer).words - content_words(pair.prompt).words,
+        content_words(source.answer),
+    )
+    repeats = bool(said & theirs.names_and_numbers) or _asks_alike(pair, source)
+    return repeats and not is_code(pair.answer) and not changes_a_fact(pair, source)
+
+
+def changes_a_fact(pair: Pair, source: Source) -> bool:
+    """Whether it answers the source's question with another name or number, or the opposite way."""
+    ours, theirs = content_words(pair.answer), content_words(source.answer)
+    differs = bool(ours.names_and_numbers - source.words - content_words(pair.prompt).words)
+    return _asks_alike(pair, source) and (differs or ours.negated != theirs.negated)
+
+
 def _most_drawn_on(pair: Pair, sources: Sequence[Source]) -> list[Source]:
     said = content_words(pair.answer).words - content_words(pair.prompt).words
     if len(said) < _MIN_WORDS or is_code(pair.answer) or _has_own_subject(pair, sources):
         return []
-    # Of equals, the nearest to first-hand work.
+    # On a tie, prefer the source with the lowest depth.
     best = max(sources, key=lambda source: (share_within(said, source.words), -source.depth))
     return [best] if share_within(said, best.words) >= _DRAWN_ON else []
 
