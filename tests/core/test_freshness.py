@@ -48,6 +48,7 @@ def test_a_fact_that_changes_slowly_lasts_weeks(question):
     [
         "",
         "Why is the sky blue?",
+        "Tom has 12 apples and eats 5. How many are left?",
         "Who was the first president of Ghana?",
         "What was the price of bread in 1923?",
         "What is the best way to learn Spanish?",
