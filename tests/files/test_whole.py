@@ -225,7 +225,7 @@ def test_a_bad_memory_costs_only_its_line(inms, file):
         (lambda entries: entries[:-1], "cut short"),
         (lambda entries: entries[1:], "No row of"),
         (lambda entries: entries * 2, "several exports"),
-        (lambda entries: [entries[0] | {"version": 2}, *entries[1:]], "version 2"),
+        (lambda entries: [entries[0] | {"version": 3}, *entries[1:]], "version 3"),
         (
             lambda entries: [entries[0], entries[1] | {"everyone": "all"}, *entries[2:]],
             "line 2: Its 'everyone'",
