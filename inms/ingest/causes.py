@@ -10,7 +10,7 @@ class Cause(NamedTuple):
 
 CAUSES = {
     "tool": Cause("The answer draws on a tool's result, so it is private.", "public_tools="),
-    "personal": Cause("The pair holds personal details, so it is private.", 'share="all"'),
+    "personal": Cause("The pair holds personal details, so it is private.", "public_values (in the policy)"),
     "earlier_turn": Cause("The answer draws on earlier turns, so it is private.", 'share="all"'),
     "private_source": Cause("The run was shown a private memory, so its answer is private.", 'share="all"'),
     "not_reusable": Cause(
@@ -33,7 +33,12 @@ CAUSES = {
     "method": Cause(
         "How a private question was handled is shared, with the user's values replaced.", "public_tools="
     ),
-    "follow_up": Cause("The question depends on earlier turns, so it is not stored.", "first_turn_only="),
+    "follow_up": Cause(
+        "The question depends on earlier turns, so it would mislead others and is not stored.", ""
+    ),
+    "later_turn": Cause(
+        "The question is not the conversation's first, so it is not stored.", "first_turn_only="
+    ),
     "small_talk": Cause("The turn is a greeting, thanks or the like, so it is not stored.", 'share="all"'),
     "irrelevant": Cause(
         "Memories were not shown, since they were too unlike the question.", "min_similarity="

@@ -28,7 +28,11 @@ if TYPE_CHECKING:
     from inms.pool import SharedMemory
     from inms.trajectories.guidance import Guidance
 
-_CAUSES_OF_SKIPS = {reasons.FOLLOW_UP: "follow_up"}
+_CAUSES_OF_SKIPS = {
+    reasons.FOLLOW_UP: "follow_up",
+    reasons.SMALL_TALK: "small_talk",
+    reasons.LATER_TURN: "later_turn",
+}
 
 
 class Run:

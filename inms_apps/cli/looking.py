@@ -136,7 +136,7 @@ def stats(path: PathOption = None, as_json: JsonOption = False) -> None:
             say()
             print_fields(
                 {
-                    cause: "{count:,} times. {meaning} Setting: {setting}".format(**rule)
+                    cause: f"{rule['count']:,} times. {rule['meaning']} Setting: {rule['setting'] or 'none'}"
                     for cause, rule in sharing.items()
                 }
             )
