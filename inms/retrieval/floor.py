@@ -1,0 +1,149 @@
+"""The relevance floor: how similar a memory's prompt must be to a question before the memory is shown.
+
+No fixed cosine suits every embedder and domain. So the floor is the similarity that 95% of the stored prompts have
+with their nearest neighbour, kept within bounds that are measured on the embedder.
+"""
+
+import math
+from operator import itemgetter
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from sqlalchemy import select
+
+from inms.access.scope import Partition, Scope, partitions_of
+from inms.errors import ModelError
+from inms.ledger.changes import State
+from inms.ledger.database import Database
+from inms.ledger.tables import pairs, unpack
+from inms.retrieval.embedders import TextEmbedder
+from inms.runtime import failures
+from inms.types import Vectors
+
+MinSimilarity: TypeAlias = float | Literal["auto"] | None
+
+# The two questions of a row are loosely related. Questions of different rows are unrelated.
+_REFERENCE_QUESTIONS = (
+    ("How long should I boil an egg?", "How should I cook eggs for breakfast?"),
+    ("My laptop will not connect to the wifi", "Why does my internet keep dropping?"),
+    ("Suggest a hotel near the beach in Lisbon", "Where can we stay in Portugal?"),
+    ("Who won the last football World Cup?", "Explain the offside rule in football"),
+    ("Write a poem about autumn leaves", "Write a haiku on falling snow"),
+    ("Sort a list of numbers in Python", "Remove duplicates from a list"),
+    ("I want to return these shoes", "Can I get a refund on my order?"),
+    ("What helps with a sore throat?", "Remedies for a cough and fever"),
+    ("When did the Roman Empire fall?", "Tell me about Julius Caesar"),
+    ("Is a fixed mortgage better than renting?", "How much deposit do first home buyers need?"),
+    ("Teach a puppy to sit", "Our dog barks at strangers"),
+    ("Why do planets orbit the sun?", "How far from the sun is Mars?"),
+)
+
+# Points on a scale from the embedder's similarity for unrelated questions (0) to that for related ones (1).
+_LOWEST_FLOOR = 0.45
+_HIGHEST_FLOOR = 1.2
+_SUPPORTING = 0.2
+
+_UNCOVERED_SHARE = 0.05
+_SMALL_AND_LARGE_POOL = (10, 1_500)
+# These keep one measurement to a few hundredths of a second.
+_MAX_PROMPTS = 3_000
+_MAX_COMPARISONS = 2_500_000
+# A scope is measured again when this share of it may have changed.
+_GROWTH = 0.1
+_CACHED_SCOPES = 10_000
+
+
+class Bounds(NamedTuple):
+    """Cosine similarities for one embedder. The defaults let everything pass."""
+
+    supporting: float = -math.inf
+    lowest: float = -math.inf
+    highest: float = -math.inf
+    duplicate: float = math.inf
+
+
+def measure_bounds(embedder: TextEmbedder) -> Bounds:
+    vectors = embedder.embed([question for row in _REFERENCE_QUESTIONS for question in row])
+    similarities = vectors[::2] @ vectors[1::2].T
+    others = similarities[~np.eye(len(similarities), dtype=bool)]
+    unrelated, related = float(others.mean()), float(similarities.diagonal().mean())
+    if related - unrelated <= others.std() + 1e-4:
+        # It cannot tell the two apart, as with the frameworks' random and constant test embedders.
+        return Bounds()
+    duplicate = 1 - (1 - unrelated) / 10
+    points = (_SUPPORTING, _LOWEST_FLOOR, _HIGHEST_FLOOR)
+    supporting, lowest, highest = (min(unrelated + p * (related - unrelated), duplicate) for p in points)
+    return Bounds(supporting, lowest, highest, duplicate)
+
+
+def measure_floor(prompts: Vectors, bounds: Bounds) -> float:
+    """The floor for a pool with these prompt vectors."""
+    probes = prompts[:: math.ceil(len(prompts) ** 2 / _MAX_COMPARISONS) or 1]
+    rank = int(_UNCOVERED_SHARE * (len(probes) + 1))
+    if not rank:
+        return bounds.lowest
+    similarities = probes @ prompts.T
+    # A prompt's own copies say nothing of how near a new question would be.
+    similarities[similarities >= bounds.duplicate] = -1
+    nearest = np.sort(similarities.max(axis=1))
+    # Chance matches improve with the pool's size, so a small pool never needs a high floor.
+    highest = np.interp(
+        math.log(len(prompts)), np.log(_SMALL_AND_LARGE_POOL), (bounds.lowest, bounds.highest)
+    )
+    return float(np.clip(nearest[rank - 1], bounds.lowest, highest))
+
+
+class _Measured(NamedTuple):
+    floor: float
+    # It is measured again once the ledger's sequence number passes this.
+    valid_until: int
+
+
+class Floor:
+    def __init__(self, database: Database, embedder: TextEmbedder) -> None:
+        self._database = database
+        self._embedder = embedder
+        self._bounds: Bounds | None = None
+        self._measured: dict[object, _Measured] = {}
+
+    def least(self, setting: MinSimilarity) -> float:
+        """No memory that is less similar than this is shown, whatever else is found."""
+        if setting == "auto":
+            return self._embedder_bounds().supporting
+        return -math.inf if setting is None else setting
+
+    def covers(self, state: State, scope: Scope, best: float) -> bool:
+        """Whether the pool has anything on a question whose best memory is this similar."""
+        bounds = self._embedder_bounds()
+        if not bounds.lowest <= best < bounds.highest:
+            return best >= bounds.highest
+        partitions = frozenset(partitions_of(scope))
+        measured = self._measured.get(key := (state.edition, partitions))
+        if measured is None or state.head > measured.valid_until:
+            if len(self._measured) >= _CACHED_SCOPES:
+                self._measured.clear()
+            prompts = self._newest_prompts(partitions)
+            measured = _Measured(measure_floor(prompts, bounds), state.head + int(len(prompts) * _GROWTH))
+            self._measured[key] = measured
+        return best >= measured.floor
+
+    def _embedder_bounds(self) -> Bounds:
+        if self._bounds is None:
+            try:
+                self._bounds = measure_bounds(self._embedder)
+            except ModelError as error:
+                failures.report("floor", error)
+                return Bounds()
+        return self._bounds
+
+    def _newest_prompts(self, partitions: frozenset[Partition]) -> Vectors:
+        newest = select(pairs.c.seq, pairs.c.vector).order_by(pairs.c.seq.desc()).limit(_MAX_PROMPTS)
+        rows = [
+            row
+            for partition in partitions
+            for row in self._database.rows(
+                newest.where(*partition.rows(), partition.holds(), pairs.c.seq > 0)
+            )
+        ]
+        blobs = [row.vector for row in sorted(rows, key=itemgetter(0))[-_MAX_PROMPTS:]]
+        return unpack(blobs) if blobs else np.empty((0, 0), np.float32)

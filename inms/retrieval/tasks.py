@@ -1,0 +1,138 @@
+"""Kinds of task, so that a classifier, a translator and a chat agent are not shown each other's answers.
+
+A pair stores only a hash and a word or two from fixed lists, since instructions may hold a customer's data.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from inms.retrieval.task_wording import lists_options, stated_task
+from inms.text.fingerprints import instructions_version
+from inms.text.words import words
+
+_MAX_LABEL_CHARS = 60
+_MAX_LABEL_WORDS = 3
+_SQL = re.compile(r"```sql|SELECT\s.{0,2000}?\bFROM\b", re.DOTALL)
+_SENTENCE_END = re.compile(r"[^\W\d] \w+[.!?]$|[。！？]$")
+
+# The forms of answer that a task's instructions would name, if they list labels or fields.
+_LISTED_FORMS = {"classify": ("label", "json"), "extract": ("json",)}
+# The forms of answer that plainly belong to another task.
+_FOREIGN_FORMS = {"classify": ("prose", "sql"), "extract": ("prose", "sql"), "code": ("prose", "json")}
+_FOREIGN_TO_PROSE = ("json", "sql")
+
+
+class _Answer(NamedTuple):
+    """`form` is "label", "json", "sql", "prose" or "other". `terms` are the label, or the JSON's keys."""
+
+    form: str
+    terms: tuple[str, ...] = ()
+
+
+def _read(answer: str) -> _Answer:
+    text = answer.strip()
+    if (unfenced := text.removeprefix("```json").strip("`\n ")).startswith(("{", "[")):
+        try:
+            value = json.loads(unfenced)
+        except (ValueError, RecursionError):
+            return _Answer("other")
+        first = value[0] if isinstance(value, list) and value else value
+        return _Answer("json", tuple(map(_spaced, first)) if isinstance(first, dict) else ())
+    if _SQL.match(text):
+        return _Answer("sql")
+    if _SENTENCE_END.search(text[-_MAX_LABEL_CHARS:]) and "`" not in text:
+        return _Answer("prose")
+    if len(text) <= _MAX_LABEL_CHARS and len(text.split()) <= _MAX_LABEL_WORDS:
+        return _Answer("label", (_spaced(text.rpartition(":")[2]),))
+    return _Answer("other")
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(words(text.replace('_', ' ')))} "
+
+
+class Task(NamedTuple):
+    """What a pair records of its writer. A pair from `remember` or an import has none of it.
+
+    `source` is a hash of the writer's name, tools and instructions. `kind` is "" for general chat and for any task
+    that is not recognised; `subject` then holds the answer's form: "json", "sql" or "text".
+    """
+
+    source: str = ""
+    kind: str = ""
+    subject: str = ""
+
+    @staticmethod
+    def parse(stored: str | None) -> "Task":
+        return Task(*(stored or "").split(":")[:3])
+
+    def __str__(self) -> str:
+        return ":".join(self)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What an agent was told to do. It is never stored."""
+
+    name: str
+    instructions: str
+    tools: frozenset[str] = frozenset()
+
+    @cached_property
+    def task(self) -> Task:
+        source = instructions_version("\n".join([self.name, *sorted(self.tools), self.instructions]))
+        return Task(source, *stated_task(self.instructions, self.name))
+
+    def task_of(self, answer: str) -> Task:
+        """The task to store with this answer, whose form may show what the instructions did not."""
+        if self.task.kind:
+            return self.task
+        read = _read(answer)
+        if read.form == "label":
+            return self.task._replace(kind="classify") if self._lists(read) else self.task
+        if read.form == "json" and self._mentions(read):
+            return self.task._replace(kind="extract")
+        return self.task._replace(subject=read.form if read.form in _FOREIGN_TO_PROSE else "text")
+
+    def task_given(self, stored: Iterable[Task]) -> Task:
+        """The agent's task: the one that several of its own stored pairs agree on, or else the stated one."""
+        own = [task for task in stored if task.source == self.task.source]
+        return own[0] if len(own) > 1 and len(set(own)) == 1 else self.task
+
+    def suits(self, own: Task, writer: Task, answer: str) -> bool:
+        """Whether an answer that was written for the task `writer` is an example of this agent's task, `own`."""
+        same_subject = own.subject == writer.subject or not (own.subject and writer.subject)
+        if writer.source == own.source:
+            return True
+        if not own.kind:
+            if writer.kind == "extract":
+                return self._mentions(_read(answer))
+            return self._lists(_read(answer)) if writer.kind else same_subject
+        if writer.kind not in ("", own.kind):
+            return False
+        read = _read(answer)
+        if read.form in _LISTED_FORMS.get(own.kind, ()) and read.terms and self._has_list:
+            return self._mentions(read)
+        if writer.kind:
+            return same_subject
+        if writer.source:
+            return read.form == "sql" == own.subject
+        return read.form not in _FOREIGN_FORMS.get(own.kind, _FOREIGN_TO_PROSE)
+
+    def _lists(self, answer: _Answer) -> bool:
+        return self._has_list and self._mentions(answer)
+
+    def _mentions(self, answer: _Answer) -> bool:
+        return 2 * sum(term in self._words for term in answer.terms) > len(answer.terms)
+
+    @cached_property
+    def _words(self) -> str:
+        return _spaced(self.instructions)
+
+    @cached_property
+    def _has_list(self) -> bool:
+        return lists_options(self.instructions)
