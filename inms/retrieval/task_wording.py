@@ -71,10 +71,9 @@ _WORDINGS = {
         rf"summari[sz]er|summari[sz]ation {_ROLE}|\btl;?dr|zusammenfass|\bfasse\b|\brésume|总结|要約",
     ],
     "rewrite": [_order("rewrit|rephras|paraphras|proofread"), "proofreader|(?:fix|correct) the grammar"],
-    # These count only in that a later verb, as in "Help the user. Summarise long answers.", then does not.
     "chat": [
         _order(
-            "answer|help|assist|chat|advis|plan|suggest|recommend|explain", r"\b(?! (?:with|in|only|me)\b|:)"
+            "answer|respond to|help|assist|chat|advis|plan|suggest|recommend|explain", r"\b(?! (?:with|in|only|me)\b|:)"
         )
     ],
 }
@@ -103,9 +102,7 @@ def stated_task(instructions: str, name: str) -> tuple[str, str]:
     text, name = instructions.strip().casefold(), name.casefold()
     statement = _ASIDE.sub("", text[:_STATEMENT_CHARS] + text[_STATEMENT_CHARS:][-_STATEMENT_CHARS:])
     found = _KIND.search(statement) or _KIND_IN_NAME.search(name)
-    if found is None or found.lastgroup in (None, "chat"):
-        return "", ""
-    kind = str(found.lastgroup)
+    kind = (found and found.lastgroup) or ""
     subject = _SUBJECTS[kind].search(f"{statement} {name}") if kind in _SUBJECTS else None
     return kind, (subject.lastgroup or subject[subject.lastindex or 0]) if subject else ""
 

@@ -24,6 +24,8 @@ _LISTED_FORMS = {"classify": ("label", "json"), "extract": ("json",)}
 # The forms of answer that plainly belong to another task.
 _FOREIGN_FORMS = {"classify": ("prose", "sql"), "extract": ("prose", "sql"), "code": ("prose", "json")}
 _FOREIGN_TO_PROSE = ("json", "sql")
+# The subject of an extraction whose instructions name its fields. It suits only agents that name them too.
+_NAMED_FIELDS = "fields"
 
 
 class _Answer(NamedTuple):
@@ -85,17 +87,18 @@ class Assignment:
     @cached_property
     def task(self) -> Task:
         source = instructions_version("\n".join([self.name, *sorted(self.tools), self.instructions]))
-        return Task(source, *stated_task(self.instructions, self.name))
+        kind, subject = self._stated
+        return Task(source, "" if kind == "chat" else kind, subject)
 
     def task_of(self, answer: str) -> Task:
         """The task to store with this answer, whose form may show what the instructions did not."""
+        read = _read(answer)
+        if self.task.kind in ("", "extract") and read.form == "json" and self._mentions(read):
+            return self.task._replace(kind="extract", subject=_NAMED_FIELDS)
         if self.task.kind:
             return self.task
-        read = _read(answer)
         if read.form == "label":
             return self.task._replace(kind="classify") if self._lists(read) else self.task
-        if read.form == "json" and self._mentions(read):
-            return self.task._replace(kind="extract")
         return self.task._replace(subject=read.form if read.form in _FOREIGN_TO_PROSE else "text")
 
     def task_given(self, stored: Iterable[Task]) -> Task:
@@ -108,13 +111,15 @@ class Assignment:
         same_subject = own.subject == writer.subject or not (own.subject and writer.subject)
         if writer.source == own.source:
             return True
-        if not own.kind:
-            if writer.kind == "extract":
-                return self._mentions(_read(answer))
-            return self._lists(_read(answer)) if writer.kind else same_subject
-        if writer.kind not in ("", own.kind):
+        if not (own.kind or writer.kind):
+            return same_subject
+        if own.kind and writer.kind not in ("", own.kind):
             return False
         read = _read(answer)
+        if writer.subject == _NAMED_FIELDS:
+            return self._mentions(read)
+        if not own.kind:
+            return self._lists(read) or read.form == "sql" == own.subject
         if read.form in _LISTED_FORMS.get(own.kind, ()) and read.terms and self._has_list:
             return self._mentions(read)
         if writer.kind:
@@ -124,10 +129,15 @@ class Assignment:
         return read.form not in _FOREIGN_FORMS.get(own.kind, _FOREIGN_TO_PROSE)
 
     def _lists(self, answer: _Answer) -> bool:
-        return self._has_list and self._mentions(answer)
+        # A chat agent's list of topics is no list of labels.
+        return self._stated[0] != "chat" and self._has_list and self._mentions(answer)
 
     def _mentions(self, answer: _Answer) -> bool:
         return 2 * sum(term in self._words for term in answer.terms) > len(answer.terms)
+
+    @cached_property
+    def _stated(self) -> tuple[str, str]:
+        return stated_task(self.instructions, self.name)
 
     @cached_property
     def _words(self) -> str:
