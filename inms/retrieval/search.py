@@ -1,11 +1,12 @@
-"""The nearest accepted memories in a scope. Whatever proposes them, the ledger has the last word."""
+"""Finds the nearest accepted memories in a scope. Every candidate is checked against the ledger."""
 
 from collections.abc import Collection, Sequence
+from itertools import compress
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, exists, or_, select
 
 from inms.access.scope import (
     Partition,
@@ -23,6 +24,8 @@ from inms.ledger.tables import pairs, unpack
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Vectors
+
+_PROBES = 500
 
 
 class Candidate(NamedTuple):
@@ -45,21 +48,27 @@ class Candidate(NamedTuple):
     confidence: float | None
     evidence: str | None
     clashed: bool
+    audience: str
+    expires_at: float | None
+    sharing: str | None
+    task: str | None
     vector: Vectors
     similarity: float
 
     @property
     def scope(self) -> Scope:
-        """What every reader of this pair sees too."""
-        return Scope((self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed)
+        """The scope that every reader of this pair can also see."""
+        return Scope(
+            (self.domain,), self.tenant, (self.space,), unreviewed=self.unreviewed, audiences=(self.audience,)
+        )
 
 
-# A Candidate's fields, but for its similarity, and then what else tells whether the reader may see it.
+# A Candidate's fields except `similarity`, then the other columns that decide whether the reader may see it.
 _FIELDS = (*Candidate._fields[:-1], "kind", "status")
 _COLUMNS = [pairs.c[name] for name in _FIELDS]
 _STATUS = _FIELDS.index("status")
 _PARTITION = itemgetter(*map(_FIELDS.index, Partition._fields))
-# Adding "" keeps SQLite to the index on seq or id, where it would choose another and sort.
+# Adding "" makes SQLite use the index on seq or id. Otherwise it would choose another index and sort.
 _ACCEPTED = select(*_COLUMNS[:-2]).where(pairs.c.status + "" == "accepted", pairs.c.kind + "" == "pair")
 _WITH_PROMPT = select(pairs.c.id, pairs.c.status, *(pairs.c[name] for name in Partition._fields)).where(
     pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")),
@@ -93,10 +102,12 @@ class Search:
     ) -> list[Candidate]:
         """Nearest first: `limit` of them or, with the index or a filter, at least half if the scope has them.
 
-        `before` keeps to pairs accepted before that seq; where the index is used, fewer may then come back.
-        Pairs with the very `prompt` are never missed, which Chroma's approximate search cannot promise.
+        `before` allows only pairs accepted before that seq; where the index is used, fewer may then come back.
+        Pairs with exactly this `prompt` are never missed, which Chroma's approximate search cannot promise.
         """
-        query = _Query(state, vector, limit, before, narrowing_conditions(scope))
+        query = _Query(state, vector, limit, before, narrowing_conditions(self._database, scope))
+        if any(scope.audiences):
+            scope = scope._replace(audiences=self._in_use(scope.audiences))
         tables = {place: self._exact.table(place, state) for place in partitions_of(scope)}
         found = self._from_memory(query, {place: table for place, table in tables.items() if table})
         if large := [place for place, table in tables.items() if table is None]:
@@ -107,7 +118,7 @@ class Search:
             found += indexed + self._fetch(query, _best(near, limit), large)
         if scope.handed:
             found += self._handed(query, scope)
-        # Of equals, the newest comes first.
+        # On a tie, the newest comes first.
         candidates = {candidate.id: candidate for candidate in found}.values()
         return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
 
@@ -120,6 +131,16 @@ class Search:
 
     def accepted(self, ids: Collection[str]) -> dict[str, Candidate]:
         return {pair.id: pair for pair in self._unranked(_ACCEPTED.where(pairs.c.id.in_(ids)))}
+
+    def _in_use(self, audiences: Sequence[str]) -> tuple[str, ...]:
+        """A run has many passages, and few of them have any pairs. This spares a partition for each of the rest."""
+        probes = [exists().where(pairs.c.audience == audience) for audience in audiences]
+        found = [
+            has
+            for at in range(0, len(probes), _PROBES)
+            for has in self._database.rows(select(*probes[at : at + _PROBES]))[0]
+        ]
+        return tuple(compress(audiences, found))
 
     def _unranked(self, query: Executable) -> list[Candidate]:
         return [
@@ -164,14 +185,14 @@ class Search:
         return [(1.0, row.id) for row in rows if row.status == "accepted" and _is_among(row[2:], places)]
 
     def _handed(self, query: _Query, scope: Scope) -> list[Candidate]:
-        shown = and_(readable_if_granted(scope), pairs.c.kind == scope.kind)
+        shown = and_(readable_if_granted(self._database, scope), pairs.c.kind == scope.kind)
         handed = select(*_COLUMNS, shown).where(is_handed(self._database, scope))
         return _candidates([tuple(row) for row in self._database.rows(handed) if row[-1]], query.vector)
 
     def _fetch(self, query: _Query, ids: list[str], places: list[Partition]) -> list[Candidate]:
         if not ids:
             return []
-        # Conditions are read as a column: in WHERE, they would draw SQLite away from the primary key.
+        # Conditions are read as a column: in WHERE, they would stop SQLite from using the primary key.
         by_ids = self._by_ids.add_columns(and_(*query.wanted)) if query.wanted else self._by_ids
         fetched = self._database.rows(by_ids, ids=ids)
         allowed = frozenset(places)
@@ -188,7 +209,7 @@ def _is_among(place: Sequence[object], places: Sequence[Partition] | frozenset[P
 
 
 def _filter(places: list[Partition]) -> MetadataFilter:
-    """It may pass more than these partitions hold. Chroma Cloud takes few conditions, and the ledger checks anyway."""
+    """May match more than these partitions: Chroma Cloud allows few conditions, and the ledger checks anyway."""
     values = {name: {getattr(place, name) for place in places} for name in FILTERED_FIELDS}
     return {name: sorted(each) for name, each in values.items() if None not in each}
 
