@@ -2,11 +2,12 @@
 
 import asyncio
 import reprlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Unpack
+from typing import Literal, Unpack
 
 from inms.access.audiences import passage_audience, user_audience
 from inms.access.management import AnyMemory
@@ -18,11 +19,21 @@ from inms.ingest.context import RunContext
 from inms.ingest.passages import passages_seen
 from inms.ingest.sharing import Sharing
 from inms.ledger.changes import State, read_state
-from inms.limits import checked_k, checked_name, checked_space, checked_string, checked_tenant, checked_text
+from inms.limits import (
+    checked_k,
+    checked_min_similarity,
+    checked_name,
+    checked_space,
+    checked_string,
+    checked_tenant,
+    checked_text,
+)
 from inms.moderation.review import Review
 from inms.moderation.review_store import ReviewScope
 from inms.options import ReadOptions, WriteOptions, public_api
 from inms.parts import Parts
+from inms.retrieval.recall import Relevance
+from inms.retrieval.tasks import Assignment
 from inms.runtime import monitoring
 from inms.settings import RunSettings
 from inms.text.fingerprints import instructions_version
@@ -189,6 +200,7 @@ class Agent:
         exclude: Mapping[str, Sequence[str] | str] | None = None,
         discount: Mapping[str, Mapping[str, float]] | None = None,
         min_confidence: float | None = None,
+        min_similarity: float | Literal["auto"] | None = None,
     ) -> list[Hit]:
         """Find the memories that best suit a prompt, in every space that the agent may read.
 
@@ -202,6 +214,8 @@ class Agent:
             exclude: Leave out memories with this provenance.
             discount: Rank memories as if they were this much less similar, as in `{"model": {"tiny": 0.2}}`.
             min_confidence: Leave out memories whose confidence is lower.
+            min_similarity: Leave out memories that are less similar to the prompt. "auto" is the plugins' floor,
+                which each domain finds for itself.
 
         Returns:
             The memories, best first.
@@ -217,8 +231,9 @@ class Agent:
             exclude=exclude,
             discount=discount,
             min_confidence=min_confidence,
+            min_similarity=min_similarity,
         )
-        return self._recall(prompt, k, options)
+        return self._recall(prompt, k, options, _relevance(options))
 
     def explain(self, prompt: str, *, k: int = 3, **options: Unpack[ReadOptions]) -> list[Explanation]:
         """Show why `recall` ranks memories as it does.
@@ -235,7 +250,9 @@ class Agent:
             ModelError: The embedder cannot be loaded, or fails.
         """
         state, scope = self._scope(options)
-        return self._parts().recall.explain(state, checked_string(prompt, "prompt"), scope, checked_k(k))
+        return self._parts().recall.explain(
+            state, checked_string(prompt, "prompt"), scope, checked_k(k), _relevance(options)
+        )
 
     def get(self, id: str, *, tenant: str | None = None, user: str | None = None) -> Record | None:
         """Read one memory with its provenance.
@@ -559,7 +576,12 @@ class Agent:
         return f"Agent({self.name!r}, domain={self.domain!r})"
 
     def _recall(
-        self, prompt: str, k: int, options: ReadOptions, passages: Sequence[Passage] = ()
+        self,
+        prompt: str,
+        k: int,
+        options: ReadOptions,
+        relevance: Relevance,
+        passages: Sequence[Passage] = (),
     ) -> list[Hit]:
         private = {
             "prompt": checked_string(prompt, "prompt"),
@@ -569,7 +591,7 @@ class Agent:
             "recall", private=private, agent=self.name, domain=self.domain, k=checked_k(k)
         ) as span:
             state, scope = self._scope(options, passages)
-            hits = self._parts().recall(state, prompt, scope, k)
+            hits = self._parts().recall(state, prompt, scope, k, relevance)
             monitoring.note_found(span, [hit.id for hit in hits], self.domain)
         return hits
 
@@ -636,14 +658,23 @@ class Agent:
         actions = checked_names(options.get("actions"), "actions")
         state, scope = self._scope(options)
         consumer = Consumer(self.name, self.domain, scope.tenant)
-        return Request(state, scope, consumer, now, actions, None if tools is None else frozenset(tools))
+        least = checked_min_similarity(options.get("min_similarity"))
+        return Request(
+            state, scope, consumer, now, actions, None if tools is None else frozenset(tools), least
+        )
 
 
 # The plugins reach an agent through these functions, which know of a run's context. They are not public.
 
 
-def recall_for_run(agent: Agent, prompt: str, settings: RunSettings, context: RunContext) -> list[Hit]:
-    return agent._recall(prompt, settings.k, settings.read_options(), passages_seen(context))
+def recall_for_run(
+    agent: Agent, prompt: str, settings: RunSettings, context: RunContext, assignment: Assignment | None
+) -> tuple[list[Hit], Counter[str]]:
+    """The memories, and by cause how many others were withheld."""
+    options = settings.read_options()
+    relevance = _relevance(options, None if settings.share == "all" else assignment)
+    hits = agent._recall(prompt, settings.k, options, relevance, passages_seen(context))
+    return hits, +relevance.withheld
 
 
 def submit_pair(
@@ -657,6 +688,10 @@ def submit_trajectory(
     agent: Agent, task: str, steps: Steps, options: RecordOptions, sharing: Sharing
 ) -> Future[Verdict]:
     return agent._record(task, steps, options, sharing, wait=False)
+
+
+def _relevance(options: ReadOptions, assignment: Assignment | None = None) -> Relevance:
+    return Relevance(checked_min_similarity(options.get("min_similarity")), assignment)
 
 
 def _shared(pair: Pair, sharing: Sharing | None) -> Pair:

@@ -5,6 +5,7 @@ import re
 import reprlib
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from inms.errors import InputError
 from inms.types import COMMON_SPACE, NO_TENANT
@@ -86,6 +87,16 @@ def checked_confidence(value: object, what: str) -> float | None:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise InputError(f"{what} is {reprlib.repr(value)}. Pass a number from 0 to 1.")
+    return float(value)
+
+
+def checked_min_similarity(value: object) -> float | Literal["auto"] | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not -1 <= float(value) <= 1:
+        raise InputError(f'min_similarity is {reprlib.repr(value)}. Pass a number from -1 to 1, or "auto".')
     return float(value)
 
 

@@ -9,10 +9,12 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import wraps
-from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 from uuid import UUID
 
 from inms.errors import UnknownKeywordError
+
+MinSimilarity: TypeAlias = float | Literal["auto"]
 
 
 class ProvenanceOptions(TypedDict, total=False):
@@ -95,6 +97,7 @@ class RunOptions(ProvenanceOptions, total=False):
 class ReadOptions(ProvenanceOptions, total=False):
     """The keywords of `Agent.recall` that say what may be read."""
 
+    min_similarity: MinSimilarity | None
     tenant: str | None
     user: str | None
     domains: Sequence[str] | str | None

@@ -37,6 +37,7 @@ from inms.moderation.retraction import Retractions
 from inms.moderation.review import Review
 from inms.moderation.review_store import ReviewQueue, ReviewScope
 from inms.protocols import Clock, Redact
+from inms.retrieval.floor import Floor
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.recall import Recall
 from inms.retrieval.search import Search
@@ -137,7 +138,8 @@ class Parts:
         self.ranking = LearnedRanking(weights, settings.learn)
         self.trainer = Trainer(database, weights, search, settings, self._llm, clock, self._foreground)
         self.learning = Learning(database, weights, self.changes, lambda: self.lifecycle.wake())
-        self.recall = Recall(self.records, self.embedder, search, self.ranking, self._foreground)
+        floor = Floor(database, self.embedder)
+        self.recall = Recall(self.records, self.embedder, search, self.ranking, self._foreground, floor)
         ranking = StepRanking(steps, clock)
         self.guide = Guide(
             steps,

@@ -147,7 +147,10 @@ class RunSettings(BaseModel):
 
     def read_options(self) -> ReadOptions:
         """As arguments of `Agent.recall`."""
-        return cast(ReadOptions, {name: getattr(self, name) for name in ReadOptions.__annotations__})
+        options = cast(ReadOptions, {name: getattr(self, name) for name in ReadOptions.__annotations__})
+        if self.min_similarity is None and self.share != "all":
+            options["min_similarity"] = "auto"
+        return options
 
     def write_options(self) -> WriteOptions:
         """As arguments of `Agent.remember`."""

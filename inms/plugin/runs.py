@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from inms.agent import Agent
     from inms.plugin.storing import RunWriter
     from inms.pool import SharedMemory
+    from inms.retrieval.tasks import Assignment
     from inms.trajectories.guidance import Guidance
 
 _CAUSES_OF_SKIPS = {reasons.FOLLOW_UP: "follow_up"}
@@ -59,6 +60,9 @@ class Run:
         self.client = client
         self._earlier = earlier
         self._instructions: str | None = None
+        self._system_text = ""
+        # The assignment as it was known at the recall. Some plugins learn the prompt only afterwards.
+        self._recalled_as: Assignment | None = None
         self._found: list[Hit] | None = None
         self._injections: dict[Form, Injection] = {}
         self.isolated: str | None = None
@@ -90,7 +94,7 @@ class Run:
         """The best memories as a retriever returns them: with no budget, and never held out."""
         if self.isolated:
             return []
-        found = self.client.guarded("recall", self.settings, self._search)
+        found = self.client.guarded("recall", self.settings, self._retrieve)
         hits = [] if isinstance(found, InmsError) else found
         self._note_used(hits)
         return hits
@@ -108,7 +112,7 @@ class Run:
 
     def note_instructions(self, system_text: str) -> None:
         """Only a version is stored, since a system message is often filled in with a customer's data."""
-        own = without_injection(system_text)
+        self._system_text = own = without_injection(system_text)
         self._instructions = instructions_version(own) if own.strip() else None
 
     def agent_in(self, pool: SharedMemory) -> Agent:
@@ -146,17 +150,39 @@ class Run:
             return self.settings.form
         return "turns" if plain_chat else "block"
 
-    def _search(self, pool: SharedMemory) -> list[Hit]:
+    def _assignment(self) -> Assignment:
+        from inms.retrieval.tasks import Assignment
+
+        context, settings = self.context, self.settings
+        system_text = without_injection(context.system_text) or self._system_text
+        texts = dict.fromkeys(
+            text.strip() for text in (settings.instructions or "", system_text, context.template)
+        )
+        return Assignment(settings.agent, "\n".join(filter(None, texts)), frozenset(context.tools))
+
+    def _task_of(self, answer: str) -> str:
+        assignment = self._assignment()
+        return str(assignment.task_of(answer)._replace(source=(self._recalled_as or assignment).task.source))
+
+    def _retrieve(self, pool: SharedMemory) -> list[Hit]:
+        # A retriever seldom sees the prompt that it feeds, which may be for any task.
+        assignment = self._assignment()
+        return self._search(pool, assignment if assignment.instructions else None)
+
+    def _search(self, pool: SharedMemory, assignment: Assignment | None) -> list[Hit]:
         from inms.agent import recall_for_run
 
         text = follow_ups.search_text(self.question, self._earlier)
-        return recall_for_run(self.agent_in(pool), text, self.settings, self.context)
+        hits, withheld = recall_for_run(self.agent_in(pool), text, self.settings, self.context, assignment)
+        self.withheld.update(withheld)
+        return hits
 
     def _inject(self, pool: SharedMemory, form: Form) -> Injection:
         from inms.plugin.storing import is_held_out
 
         if self._found is None:
-            self._found = self._search(pool)
+            self._recalled_as = self._assignment()
+            self._found = self._search(pool, self._recalled_as)
             # Only runs that found memories can be held out, so that the two groups are comparable.
             self.held_out = bool(self._found) and is_held_out(pool)
         # As example turns, an old private answer would pass for a fresh one, and a method for an answer.
@@ -194,7 +220,7 @@ class Run:
             options = self.settings.write_options()
             options.update({"model": model[:MAX_NAME_CHARS] if model else None, "sources": note.memory_ids})
             try:
-                return writer.pair(answer, options, note)
+                return writer.pair(answer, options, note, self._task_of(answer))
             except InputError as error:
                 reason = str(error)
         return writer.skip(note, reason, _CAUSES_OF_SKIPS.get(reason))

@@ -71,10 +71,12 @@ class RunWriter:
             parts_of(self._pool).pending.note_run(replace(run, sharing=cause), verdict)
         return uncancellable(verdict)
 
-    def pair(self, answer: str, options: WriteOptions, run: RunNote | None = None) -> Future[Verdict]:
+    def pair(
+        self, answer: str, options: WriteOptions, run: RunNote | None = None, task: str | None = None
+    ) -> Future[Verdict]:
         now = parts_of(self._pool).clock()
         question, answer = checked_text(self._question, "prompt"), checked_text(answer, "answer")
-        sharing = sharing_of_answer(question, answer, self._context, self._settings, now)
+        sharing = sharing_of_answer(question, answer, self._context, self._settings, now)._replace(task=task)
         if sharing.audience == NOBODY:
             verdict = self.skip(run, explain_discarded(str(sharing.sharing)), sharing.sharing)
         else:

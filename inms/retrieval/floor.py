@@ -6,7 +6,7 @@ with their nearest neighbour, kept within bounds that are measured on the embedd
 
 import math
 from operator import itemgetter
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import select
@@ -16,11 +16,11 @@ from inms.errors import ModelError
 from inms.ledger.changes import State
 from inms.ledger.database import Database
 from inms.ledger.tables import pairs, unpack
+from inms.options import MinSimilarity
 from inms.retrieval.embedders import TextEmbedder
+from inms.retrieval.search import Candidate
 from inms.runtime import failures
 from inms.types import Vectors
-
-MinSimilarity: TypeAlias = float | Literal["auto"] | None
 
 # The two questions of a row are loosely related. Questions of different rows are unrelated.
 _REFERENCE_QUESTIONS = (
@@ -106,18 +106,23 @@ class Floor:
         self._bounds: Bounds | None = None
         self._measured: dict[object, _Measured] = {}
 
-    def least(self, setting: MinSimilarity) -> float:
-        """No memory that is less similar than this is shown, whatever else is found."""
-        if setting == "auto":
-            return self._embedder_bounds().supporting
-        return -math.inf if setting is None else setting
+    def relevant(
+        self, state: State, scope: Scope, nearest: list[Candidate], setting: MinSimilarity | None
+    ) -> list[Candidate]:
+        """Under "auto" only the nearest must reach the floor: distant examples still teach an answer's form."""
+        if setting is None or not nearest:
+            return nearest
+        if setting == "auto" and not self._covers(state, scope, nearest[0].similarity):
+            return []
+        least = self._embedder_bounds().supporting if setting == "auto" else setting
+        return [candidate for candidate in nearest if candidate.similarity >= least]
 
-    def covers(self, state: State, scope: Scope, best: float) -> bool:
-        """Whether the pool has anything on a question whose best memory is this similar."""
+    def _covers(self, state: State, scope: Scope, best: float) -> bool:
         bounds = self._embedder_bounds()
-        if not bounds.lowest <= best < bounds.highest:
-            return best >= bounds.highest
-        partitions = frozenset(partitions_of(scope))
+        # The steps of one run are each other's nearest neighbours, so they would set the floor too high.
+        if scope.kind == "step" or not bounds.lowest <= best < bounds.highest:
+            return best >= bounds.lowest
+        partitions = frozenset(partitions_of(scope._replace(audiences=())))
         measured = self._measured.get(key := (state.edition, partitions))
         if measured is None or state.head > measured.valid_until:
             if len(self._measured) >= _CACHED_SCOPES:

@@ -1,7 +1,8 @@
 """The read path: embed the prompt, find its neighbours in scope, and rank them."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -11,13 +12,27 @@ from inms.access.scope import Scope
 from inms.ledger.changes import State
 from inms.ledger.records import RecordReader
 from inms.limits import MAX_TEXT_CHARS, without_unstorable
+from inms.options import MinSimilarity
+from inms.retrieval.floor import Floor
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.search import Candidate, Search
+from inms.retrieval.tasks import Assignment
 from inms.runtime import failures
 from inms.runtime.background import ForegroundCalls
 from inms.types import Explanation, Hit, Vectors, age_note, as_datetime
 
 _RUNNERS_UP = 5
+# How far a search looks when the nearest pairs all belong to other tasks.
+_WIDE_SEARCH = 500
+
+
+@dataclass(frozen=True)
+class Relevance:
+    """What a reader asks of its memories. A recall counts in `withheld`, by cause, those that this costs it."""
+
+    min_similarity: MinSimilarity | None = None
+    assignment: Assignment | None = None
+    withheld: Counter[str] = field(default_factory=Counter)
 
 
 class Reranker(Protocol):
@@ -41,21 +56,25 @@ class Recall:
     _search: Search
     _reranker: Reranker
     _foreground: ForegroundCalls
+    floor: Floor
 
-    def __call__(self, state: State, prompt: str, scope: Scope, k: int) -> list[Hit]:
+    def __call__(self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance) -> list[Hit]:
         with self._foreground.running():
-            return self._hits(self._ranked(state, prompt, scope, k)[0][:k])
+            return self._hits(self._ranked(state, prompt, scope, k, relevance)[0][:k])
 
-    def explain(self, state: State, prompt: str, scope: Scope, k: int) -> list[Explanation]:
-        ranked, nearest = self._ranked(state, prompt, scope, k)
-        if not (best := ranked[: k + _RUNNERS_UP]):
+    def explain(
+        self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance
+    ) -> list[Explanation]:
+        ranked, nearest = self._ranked(state, prompt, scope, k, relevance)
+        # Those under the floor are the farthest, and are listed last.
+        if not (best := (ranked + nearest[len(ranked) :])[: k + _RUNNERS_UP]):
             return []
         places = {candidate.id: place for place, candidate in enumerate(nearest, 1)}
         is_learned, trusts = self._reranker.explain(state, nearest[0].domain, best)
         return [
             Explanation(
                 hit=hit,
-                shown=place < k,
+                shown=place < min(k, len(ranked)),
                 nearest_place=places[hit.id],
                 standing=candidate.standing,
                 trust=trust,
@@ -68,9 +87,9 @@ class Recall:
         ]
 
     def _ranked(
-        self, state: State, prompt: str, scope: Scope, k: int
+        self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance
     ) -> tuple[list[Candidate], list[Candidate]]:
-        """The candidates in two orders: best first, and nearest first."""
+        """The relevant candidates, best first, and all the candidates, nearest first."""
         # An empty pool needs no embedder.
         if not (k and state.head and state.embedding_id and prompt.strip()):
             return [], []
@@ -79,17 +98,26 @@ class Recall:
         vector = self._embedder.embed_query(prompt)
         limit = self._reranker.candidates_for(k, discounted=bool(scope.preference.discount))
         nearest = self._search.nearest(state, vector, scope, limit, prompt=prompt)
+        usable = self.floor.relevant(state, scope, nearest, relevance.min_similarity)
+        relevance.withheld["irrelevant"] += len(nearest[:k]) - len(usable[:k])
+        if usable and (assignment := relevance.assignment):
+            related, usable = usable, assignment.suitable(usable)
+            if len(usable) < k and len(related) == len(nearest) >= limit / 2:
+                wider = self._search.nearest(state, vector, scope, _WIDE_SEARCH, prompt=prompt)
+                usable = assignment.suitable(wider)[:limit]
+            usable = self.floor.relevant(state, scope, usable, relevance.min_similarity)
+            relevance.withheld["other_task"] += len({c.id for c in related[:k]} - {c.id for c in usable})
         try:
-            discounts = self.discounts(nearest, scope)
-            return self._reranker.rank(state, prompt, vector, nearest, discounts), nearest
+            discounts = self.discounts(usable, scope)
+            return self._reranker.rank(state, prompt, vector, usable, discounts), nearest
         except Exception as error:  # noqa: BLE001 - the nearest are still worth having
             failures.report("ranking", error)
-            return nearest, nearest
+            return usable, nearest
 
     def discounts(self, candidates: Sequence[Candidate], scope: Scope) -> Vectors:
         discounts = np.zeros(len(candidates), np.float32)
-        for field, by_value in scope.preference.discount.items():
-            values = self._records.values(field, [candidate.id for candidate in candidates])
+        for column, by_value in scope.preference.discount.items():
+            values = self._records.values(column, [candidate.id for candidate in candidates])
             discounts += [by_value.get(values[candidate.id], 0) for candidate in candidates]
         return discounts
 

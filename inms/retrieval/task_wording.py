@@ -73,7 +73,8 @@ _WORDINGS = {
     "rewrite": [_order("rewrit|rephras|paraphras|proofread"), "proofreader|(?:fix|correct) the grammar"],
     "chat": [
         _order(
-            "answer|respond to|help|assist|chat|advis|plan|suggest|recommend|explain", r"\b(?! (?:with|in|only|me)\b|:)"
+            "answer|respond to|help|assist|chat|advis|plan|suggest|recommend|explain",
+            r"\b(?! (?:with|in|only|me)\b|:)",
         )
     ],
 }

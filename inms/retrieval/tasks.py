@@ -5,11 +5,12 @@ A pair stores only a hash and a word or two from fixed lists, since instructions
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from inms.retrieval.search import Candidate
 from inms.retrieval.task_wording import lists_options, stated_task
 from inms.text.fingerprints import instructions_version
 from inms.text.words import words
@@ -101,12 +102,19 @@ class Assignment:
             return self.task._replace(kind="classify") if self._lists(read) else self.task
         return self.task._replace(subject=read.form if read.form in _FOREIGN_TO_PROSE else "text")
 
-    def task_given(self, stored: Iterable[Task]) -> Task:
-        """The agent's task: the one that several of its own stored pairs agree on, or else the stated one."""
-        own = [task for task in stored if task.source == self.task.source]
-        return own[0] if len(own) > 1 and len(set(own)) == 1 else self.task
+    def suitable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """The candidates that are examples of this agent's task."""
+        writers = [Task.parse(candidate.task) for candidate in candidates]
+        # Several earlier answers that agree say more than the instructions do.
+        earlier = [task for task in writers if task.source == self.task.source]
+        own = earlier[0] if len(earlier) > 1 and len(set(earlier)) == 1 else self.task
+        return [
+            candidate
+            for candidate, writer in zip(candidates, writers, strict=True)
+            if (self.tools if candidate.sharing == "method" else self._suits(own, writer, candidate.answer))
+        ]
 
-    def suits(self, own: Task, writer: Task, answer: str) -> bool:
+    def _suits(self, own: Task, writer: Task, answer: str) -> bool:
         """Whether an answer that was written for the task `writer` is an example of this agent's task, `own`."""
         same_subject = own.subject == writer.subject or not (own.subject and writer.subject)
         if writer.source == own.source:

@@ -14,6 +14,7 @@ from inms.access.scope import Scope
 from inms.errors import InmsError, InputError, SettingsError, StorageError
 from inms.ledger.changes import State
 from inms.limits import MAX_TEXT_CHARS, checked_string, without_unstorable
+from inms.options import MinSimilarity
 from inms.protocols import Clock, Redact, TextModel
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.recall import Recall
@@ -62,6 +63,7 @@ class Request:
     now: Moment
     actions: tuple[str, ...] | None
     tools: frozenset[str] | None
+    min_similarity: MinSimilarity | None
 
     @cached_property
     def options(self) -> Options:
@@ -181,6 +183,7 @@ class Guide:
         narrowed = doubted or request.tools is not None or scope.preference.discount
         near = self._search.nearest(state, vector, scope, _FETCHED if narrowed else SHORTLIST)
         usable = [key for key in near if request.can_take(key.answer)]
+        usable = self._recall.floor.relevant(state, scope, usable, request.min_similarity)
         discounts = self._recall.discounts(usable, scope).tolist()
         usable = [
             k._replace(similarity=k.similarity - less) for k, less in zip(usable, discounts, strict=True)

@@ -77,6 +77,8 @@ def search(
     if not prompt.strip():
         raise InputError("The query is blank. Give a prompt to search for, or see all with `inms list`.")
     reading = chosen.read_options()
+    # Like a direct recall, the command has no floor unless one is set.
+    reading["min_similarity"] = chosen.min_similarity
     if not {"domain", "domains"} & chosen.model_fields_set:
         reading["domains"] = "*"
     with open_pool(path) as pool:
