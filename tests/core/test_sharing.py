@@ -225,7 +225,6 @@ def test_an_answer_needs_every_passage_that_it_draws_on_and_no_other(pool):
         ({"values": {"owed": "2431.18"}}, "First pay the $2,431.18.", False),
         ({"system_text": "You are a support agent. Be kind."}, "Our support agent can send a link.", True),
         ({"system_text": "Be kind.\nCustomer status: locked out"}, "You are locked out, so call us.", False),
-        ({"system_text": "Reply with one of Billing, Access or Other."}, "Access", True),
         ({"system_text": "Call ResetPassword or GetHelp."}, 'ResetPassword(method="link", now=True)', True),
         ({"history": ["hi", "Hello! How can I help?"]}, "I can help: use the link.", True),
         ({"history": ["Which order?", "It is order 88213."]}, "Quote 88213 to the desk.", False),
@@ -234,6 +233,12 @@ def test_an_answer_needs_every_passage_that_it_draws_on_and_no_other(pool):
 def test_only_what_an_answer_takes_from_its_prompt_limits_it(pool, context, text, is_shared):
     answer(pool, "How do I reset a password?", text, context)
     assert bool(shown(pool, "How do I reset a password?")) is is_shared
+
+
+def test_a_label_from_the_system_message_is_shared_with_other_classifiers(pool):
+    question = "How do I reset a password?"
+    answer(pool, question, "Access", {"system_text": "Reply with one of Billing, Access or Other."})
+    assert shown(pool, question, {"system_text": "Classify the ticket as Access or Billing."})
 
 
 @pytest.mark.parametrize("name", [{"source": "policy.md"}, {"id": "policy-1"}], ids=["source", "id"])
