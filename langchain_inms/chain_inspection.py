@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, get_args
 
+from langchain_core.messages import BaseMessage
 from langchain_core.prompt_values import ChatPromptValueConcrete
 from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import BaseModel
 
 from inms.plugin import warn_once
 from langchain_inms.internals import is_lcel_class
+from langchain_inms.messages import is_system
 
 AnyRunnable = Runnable[Any, Any]
 
@@ -23,6 +25,9 @@ _SKIPPED_FIELDS = (
     "kwargs",
     "config",
 )
+# The fields in which the kinds of template keep their text, or the templates that they are made of.
+_TEXT_FIELDS = ("messages", "prompt", "prefix", "template", "suffix")
+_TEXT_HOLDERS = (str, list, BaseModel)
 
 
 def is_prompt(part: object) -> bool:
@@ -41,15 +46,47 @@ def takes_prompts(part: object) -> bool:
         return False
 
 
-def has_tools(model: Any) -> bool:
-    """Return whether tools are bound to this model, or to one that it wraps."""
+def bound_arguments(model: Any) -> dict[str, Any]:
+    """Return the arguments, such as tools, that are bound to this model or to one that it wraps."""
+    arguments: dict[str, Any] = {}
     while model is not None:
-        if {"tools", "functions"} & vars(model).get("kwargs", {}).keys():
-            return True
+        arguments = {**vars(model).get("kwargs", {}), **arguments}
         model = next(
             (vars(model)[name] for name in ("bound", "runnable", "first") if name in vars(model)), None
         )
-    return False
+    return arguments
+
+
+def template_text(template: Any) -> str:
+    """Return a prompt template's fixed text, with its slots unfilled."""
+    if isinstance(template, BaseMessage):
+        return str(template.text)
+    if template is None or isinstance(template, str):
+        return template or ""
+    parts = (
+        template if isinstance(template, list) else [getattr(template, name, None) for name in _TEXT_FIELDS]
+    )
+    return "\n".join(filter(None, (template_text(part) for part in parts if isinstance(part, _TEXT_HOLDERS))))
+
+
+def system_messages(template: Any, variables: Mapping[str, Any]) -> list[BaseMessage]:
+    """Return a template's system messages, with any variable that is not known yet left empty."""
+    from langchain_core.prompts import SystemMessagePromptTemplate
+
+    messages: list[BaseMessage] = []
+    for part in getattr(template, "messages", ()):
+        if isinstance(part, SystemMessagePromptTemplate):
+            messages.append(part.format(**{name: variables.get(name, "") for name in part.input_variables}))
+        elif isinstance(part, BaseMessage) and is_system(part):
+            messages.append(part)
+    return messages
+
+
+def answering_prompt(chain: Any, slot: str) -> Any:
+    """Return the prompt that a classic chain answers with: the one with this variable, or else its first."""
+    prompts = list(_prompts_in(chain))
+    with_slot = [one for one in prompts if slot in (*one.input_variables, *one.optional_variables)]
+    return next(iter(with_slot or prompts), None)
 
 
 def slot_in(chain: Any, name: str) -> tuple[bool, bool]:

@@ -17,8 +17,8 @@ Key: TypeAlias = str | Callable[[Any], Any] | None
 
 _QUESTION_KEYS = ("input", "question", "query", "human_input", "user_input", "prompt", "messages")
 _ANSWER_KEYS = ("structured_response", "parsed", "output", "answer", "response", "result", "text", "messages")
-_HISTORY_KEYS = ("history", "chat_history", "messages")
-_FRAMEWORK_KEYS = ("intermediate_steps", "agent_scratchpad", "source_documents", "full_generation", "stop")
+HISTORY_KEYS = ("history", "chat_history", "messages")
+FRAMEWORK_KEYS = ("intermediate_steps", "agent_scratchpad", "source_documents", "full_generation", "stop")
 
 
 class ExtractionError(Exception):
@@ -100,7 +100,7 @@ def earlier_turns(inputs: object) -> list[str]:
     """Return the user's earlier messages, from the history in a chain's or a prompt's inputs."""
     turns: list[str] = []
     for key, value in (_fields(inputs) or {}).items():
-        if key in _HISTORY_KEYS and value:
+        if key in HISTORY_KEYS and value:
             turns += user_texts(as_messages(value)) if as_messages(value) else [str(value)]
         elif isinstance(value, list) and value and isinstance(value[0], BaseMessage):
             turns += user_texts(as_messages(value))
@@ -122,7 +122,7 @@ def _pick(
     what: str,
     argument: str,
 ) -> Any:
-    own = [key for key in fields if key not in ignored and key not in _FRAMEWORK_KEYS]
+    own = [key for key in fields if key not in ignored and key not in FRAMEWORK_KEYS]
     if chosen is None:
         known = [key for key in usual if fields.get(key) is not None]
         # A graph's output includes its inputs, so prefer a key that was not among them.

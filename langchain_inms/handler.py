@@ -104,8 +104,10 @@ class INMSCallbackHandler(BaseCallbackHandler):
                 turn.without_model = "skip"
             if model_prompt is not None:
                 # A handler given to a model's constructor gets no events from the chain around the model.
+                call = tracking.model_call_of(node, model_prompt, event)
+                turn.observed.append(call)
+                turn.record_model_call(call, event.get("metadata"))
                 *_, node = node.lineage()
-                turn.record_model_call(model_prompt, event.get("metadata"))
             node.handlers.append(self)
             if not any(outer.injects or is_installed for outer in node.turns()):
                 node.attach(turn)

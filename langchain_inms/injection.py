@@ -12,9 +12,15 @@ from langchain_core.runnables.config import run_in_executor
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
 from inms.plugin import Link, warn_once
-from langchain_inms import run_tree
-from langchain_inms.chain_inspection import AnyRunnable, has_tools, is_prompt, replace_last, takes_prompts
-from langchain_inms.messages import as_messages, memory_messages, with_memories
+from langchain_inms import run_tree, tracking
+from langchain_inms.chain_inspection import (
+    AnyRunnable,
+    bound_arguments,
+    is_prompt,
+    replace_last,
+    takes_prompts,
+)
+from langchain_inms.messages import memory_messages, prompt_messages, with_memories
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -92,14 +98,18 @@ class _WithMemories(RunnableWrapper[Any, Any]):
     def _prompt(self, prompt: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Any:
         node = run_tree.current(config)
         turn = next((turn for turn in node.turns() if turn.link is self._link), None) if node else None
-        messages = as_messages([prompt] if isinstance(prompt, str) else prompt)
-        if turn is None or turn.question is None or not messages:
+        messages = prompt_messages(prompt)
+        if node is None or turn is None or turn.question is None or not messages:
             return prompt
         is_text = isinstance(prompt, StringPromptValue) or self.bound.OutputType is str
-        uses_tools = (
-            "tools" in kwargs or has_tools(self.bound) or any(sent.type == "tool" for sent in messages)
+        arguments = bound_arguments(self.bound) | kwargs
+        uses_tools = arguments.keys() & {"tools", "functions"} or any(
+            sent.type == "tool" for sent in messages
         )
-        injection = turn.ensure_run().recall(plain_chat=not (is_text or uses_tools or turn.has_history))
+        plain_chat = not (is_text or uses_tools or turn.has_history)
+        with tracking.log_unexpected_errors(turn):
+            turn.expect(node.model_call(messages, arguments))
+        injection = turn.recall(plain_chat=plain_chat)
         if not injection:
             return prompt
         if is_text and isinstance(prompt, str | StringPromptValue):
@@ -108,5 +118,6 @@ class _WithMemories(RunnableWrapper[Any, Any]):
                 if injection.form == "block"
                 else get_buffer_string(memory_messages(injection))
             )
+            turn.observed.append(memories)
             return StringPromptValue(text=f"{memories}\n\n{messages[0].text}")
         return ChatPromptValue(messages=with_memories(messages, injection))

@@ -132,6 +132,11 @@ def is_summary(message: BaseMessage) -> bool:
     return message.additional_kwargs.get("lc_source") == "summarization"
 
 
+def is_structured_output(tool_result: str) -> bool:
+    """Return whether `create_agent` wrote this tool result to acknowledge structured output. It has no marker."""
+    return tool_result.startswith("Returning structured response:")
+
+
 def is_lcel_class(part: object) -> bool:
     """Return whether this is one of LCEL's own runnables, such as a branch. They share no base class."""
     return type(part).__module__.startswith("langchain_core.runnables")

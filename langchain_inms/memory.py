@@ -11,12 +11,18 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, get_bu
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from inms.plugin import Link, PoolOrPath, Run, RunOptions, inside_judge
-from langchain_inms import internals, propagation, run_tree, tracking
+from langchain_inms import internals, propagation, recent_calls, run_tree, tracking
 from langchain_inms.arguments import as_settings_error, make_link, split_fields
-from langchain_inms.chain_inspection import slot_in
+from langchain_inms.chain_inspection import answering_prompt, slot_in
 from langchain_inms.extraction import Extractor, Key, Question
 from langchain_inms.messages import memory_messages, user_texts
-from langchain_inms.turn import Turn
+from langchain_inms.observations import FilledPrompt, ModelCall
+from langchain_inms.scope import without_user_id
+from langchain_inms.tool_results import tool_names
+from langchain_inms.turn import Turn, knows_owners
+
+# A conversation's tenant, user and agent.
+_Speakers = tuple[str | None, str | None, str]
 
 
 class _History(BaseChatMessageHistory):
@@ -53,7 +59,7 @@ class _LoadedMessages(_Loaded, list[BaseMessage]):
 class INMSMemory(BaseMemory):
     """A replacement for `ConversationBufferMemory` that adds the pool's memories after the history.
 
-    A tenant or agent that is named in a call's config gets a separate history, kept in the process.
+    A tenant, user or agent that is named in a call's config gets a separate history, kept in the process.
 
     Args:
         pool: A `SharedMemory`, or the path of a pool's folder. The default is the process's pool.
@@ -83,7 +89,8 @@ class INMSMemory(BaseMemory):
     ai_prefix: str = "AI"
 
     _link: Link = PrivateAttr()
-    _histories: dict[tuple[str | None, str], BaseChatMessageHistory] = PrivateAttr(default_factory=dict)
+    _histories: dict[_Speakers, BaseChatMessageHistory] = PrivateAttr(default_factory=dict)
+    _first_caller: dict[_Speakers, _Speakers] = PrivateAttr(default_factory=dict)
     _loaded_by_hand: Turn | None = None
 
     def __init__(
@@ -115,6 +122,7 @@ class INMSMemory(BaseMemory):
             super().__init__(**fields, **{name: value for name, value in own.items() if value is not None})
         self._link = make_link(INMSMemory.__init__, pool, run_settings)
         tracking.install()
+        recent_calls.start()
 
     @property
     def last_run(self) -> Run | None:
@@ -184,21 +192,26 @@ class INMSMemory(BaseMemory):
                 )
             # If the turn is attached to a chain's run, the tracker ends it with that run.
             if turn.id is None and not inside_judge():
+                turn.observed += recent_calls.behind(turn.read_answer(outputs) or "")
                 turn.end(outputs)
 
     def clear(self) -> None:
-        """Delete the conversation history of every tenant. The pool is not changed."""
+        """Delete the conversation history of every tenant and user. The pool is not changed."""
         self.chat_memory.clear()
         self._histories.clear()
+        self._first_caller.clear()
 
     def _turn(self, settings: dict[str, Any]) -> Turn:
         return Turn(self._link, Extractor(self.input_key, self.output_key), settings)
 
     def _turn_for(self, call: internals.Call) -> Turn:
         config = None if isinstance(call.config, list) else call.config
-        return self._turn(
+        turn = self._turn(
             propagation.current_settings(config, {"metadata": getattr(call.runnable, "metadata", None)})
         )
+        if node := propagation.current_run(config):
+            turn.inherited = node.found_so_far(turn.config)
+        return turn
 
     def _turn_by_hand(self, inputs: dict[str, Any]) -> Turn:
         """Return the turn for a direct call to `save_context`: the one last loaded, if it matches."""
@@ -208,10 +221,23 @@ class INMSMemory(BaseMemory):
         return loaded if loaded and (loaded.question, loaded.config) == (turn.question, turn.config) else turn
 
     def _history(self, turn: Turn) -> BaseChatMessageHistory:
-        if not self._link.knows_tenant(turn.config):
+        if not knows_owners(self._link, turn.config):
             return _History()
-        own, asked = ((chosen.tenant, chosen.agent) for chosen in (self._link.settings, turn.settings))
-        return self.chat_memory if asked == own else self._histories.setdefault(asked, _History())
+        own, named, asked = (
+            (chosen.tenant, chosen.user, chosen.agent)
+            for chosen in (
+                self._link.settings,
+                self._link.settings_for(without_user_id(turn.config)),
+                turn.settings,
+            )
+        )
+        if named != own:
+            return self._histories.setdefault(asked, _History())
+        # A program that passes `user_id` for its own purposes expects its conversation in `chat_memory`. One that
+        # it supplied serves every `user_id`, and the default one serves the first caller.
+        if not isinstance(self.chat_memory, _History) or self._first_caller.setdefault(own, asked) == asked:
+            return self.chat_memory
+        return self._histories.setdefault(asked, _History())
 
     def _read_question(
         self, turn: Turn, inputs: dict[str, Any], chain: Any, history: list[BaseMessage]
@@ -220,6 +246,9 @@ class INMSMemory(BaseMemory):
         with tracking.log_unexpected_errors(turn):
             own = {key: value for key, value in inputs.items() if key != self.memory_key}
             turn.read_question(own, tuple(others))
+            prompt = FilledPrompt(answering_prompt(chain, self.memory_key), own)
+            tools = tool_names(getattr(chain, "tools", None) or ())
+            turn.expect(ModelCall.expected(prompt, history, tools))
         if asked := turn.question:
             turn.question = Question(asked.text, (*user_texts(history), *asked.earlier), asked.has_media)
 
@@ -232,7 +261,7 @@ class INMSMemory(BaseMemory):
         block = ""
         if recall and has_slot and turn.question and not inside_judge():
             plain_chat = takes_messages and not turn.has_history and not hasattr(chain, "tools")
-            injection = turn.ensure_run().recall(plain_chat=plain_chat)
+            injection = turn.recall(plain_chat=plain_chat)
             if takes_messages or injection.form == "turns":
                 history += memory_messages(injection)
             else:
@@ -242,6 +271,7 @@ class INMSMemory(BaseMemory):
             plain = "\n".join(
                 filter(None, [get_buffer_string(history, self.human_prefix, self.ai_prefix), block])
             )
+            turn.observed.append(plain)
         loaded = _LoadedMessages(plain) if takes_messages else _LoadedText(plain)
         loaded.plain, loaded.turn = plain, turn
         loaded.on_start = partial(self._on_start, turn, chain is not None and recall)

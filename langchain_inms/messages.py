@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
 from inms.plugin import Injection
@@ -24,6 +24,11 @@ def as_messages(value: object) -> list[BaseMessage]:
         return []
 
 
+def prompt_messages(prompt: object) -> list[BaseMessage]:
+    """Return a model's input as messages. A string is one message from the user."""
+    return as_messages([prompt] if isinstance(prompt, str) else prompt)
+
+
 def from_user(message: BaseMessage) -> bool:
     """Return whether the user wrote this message."""
     is_user = isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
@@ -35,10 +40,19 @@ def user_texts(messages: Sequence[BaseMessage]) -> list[str]:
     return [str(message.text) for message in messages if from_user(message)]
 
 
+def question_index(messages: Sequence[BaseMessage]) -> int | None:
+    """Return the position of the user's last message, or None if there is none."""
+    return next((at for at in reversed(range(len(messages))) if from_user(messages[at])), None)
+
+
+def is_system(message: BaseMessage) -> bool:
+    """Return whether this is a system message."""
+    return isinstance(message, SystemMessage) or getattr(message, "role", None) in ("system", "developer")
+
+
 def system_text(messages: Sequence[BaseMessage]) -> str:
     """Return the text of the system messages, joined."""
-    given = (sent for sent in messages if getattr(sent, "role", sent.type) in ("system", "developer"))
-    return "\n".join(message.text for message in given)
+    return "\n".join(message.text for message in messages if is_system(message))
 
 
 def has_media(messages: Sequence[BaseMessage]) -> bool:
@@ -63,7 +77,7 @@ def memory_messages(injection: Injection) -> list[BaseMessage]:
 
 def with_memories(messages: Sequence[BaseMessage], injection: Injection) -> list[BaseMessage]:
     """Insert memories just before the question, so that the earlier messages still hit a prompt cache."""
-    place = next((at for at in reversed(range(len(messages))) if from_user(messages[at])), None)
+    place = question_index(messages)
     if place is None:
         return [*messages, *memory_messages(injection)]
     if injection.form == "turns" or not injection:

@@ -7,13 +7,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ToolStrategy
 
 from inms.plugin import PoolOrPath, Run, RunOptions, inside_judge, ran_out_of_tokens, reasons
 from langchain_inms import graphs, propagation, run_tree, tracking
 from langchain_inms.arguments import make_link
 from langchain_inms.extraction import Extractor
 from langchain_inms.messages import from_user, with_guidance, with_memories
+from langchain_inms.observations import ModelCall
 from langchain_inms.steps import StepRecorder
+from langchain_inms.tool_results import tool_names
 from langchain_inms.turn import Turn
 
 _MAX_UNTRACKED = 1_000
@@ -129,7 +132,10 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
         if turn is None or turn.question is None:
             return request
         plain_chat = not (request.tools or request.response_format or turn.has_history)
-        injection = turn.ensure_run().recall(plain_chat=plain_chat)
+        with tracking.log_unexpected_errors(turn):
+            sent = [request.system_message, *request.messages] if request.system_message else request.messages
+            turn.expect(ModelCall(sent, tool_names(request.tools), output_tools=_output_tools(request)))
+        injection = turn.recall(plain_chat=plain_chat)
         messages: list[Any] = with_memories(request.messages, injection)
         guidance = ""
         if turn.steps:
@@ -138,6 +144,14 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
         return (
             request.override(messages=with_guidance(messages, guidance)) if injection or guidance else request
         )
+
+
+def _output_tools(request: ModelRequest[Any]) -> list[str]:
+    """Return the names of the tools that may carry the agent's structured output."""
+    strategy = request.response_format
+    if isinstance(strategy, AutoStrategy):
+        strategy = ToolStrategy(strategy.schema)
+    return [spec.name for spec in strategy.schema_specs] if isinstance(strategy, ToolStrategy) else []
 
 
 def _question_id(state: Mapping[str, Any]) -> str | None:

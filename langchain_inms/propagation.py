@@ -1,4 +1,4 @@
-"""Carries a call's settings, above all its tenant, to everything that runs within the call.
+"""Carries a call's settings, above all its tenant and user, to everything that runs within the call.
 
 A call inherits from the first of these that exists, and then applies its own config:
 
@@ -9,7 +9,7 @@ A call inherits from the first of these that exists, and then applies its own co
 Configs on the thread's own stack then fill in any settings that are still missing, because some callers, such as a
 user's own `Runnable`, hold a config but start no run.
 
-A call with no parent may have been started on a plain thread by some other call. See `_may_have_lost_tenant`.
+A call with no parent may have been started on a plain thread by some other call. See `_owners_in_doubt`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from uuid import UUID
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from inms.plugin import UNKNOWN_TENANT
 from langchain_inms import internals, run_tree
 from langchain_inms.internals import Call, Config
 from langchain_inms.run_tree import Node, parent_id
@@ -52,10 +51,8 @@ class _Published:
 
     @property
     def may_continue_here(self) -> bool:
-        """Whether this call had a tenant and was cancelled, so that its sync code may still be on this thread."""
-        return (
-            self.node is not None and "tenant" in self.scope.settings and self.thread != threading.get_ident()
-        )
+        """Whether this call had an owner and was cancelled, so that its sync code may still be on this thread."""
+        return self.node is not None and bool(self.scope.owners) and self.thread != threading.get_ident()
 
     def on_close(self) -> None:
         if self.node and self.node.outcome == "finished":
@@ -66,13 +63,23 @@ class _Published:
 # Never reset, because LangChain sends an async run's end event from another task. Readers skip finished calls.
 _published: ContextVar[_Published | None] = ContextVar("inms_published", default=None)
 _copied_from_main_thread = ContextVar("inms_copied_from_main_thread", default=False)
-# The frames of calls that name a tenant, and that began before runs were tracked.
-_untracked_calls: list[FrameType] = []
+# The calls that began before runs were tracked, with the owners that each names.
+_untracked_calls: list[tuple[FrameType, set[str]]] = []
 
 
 def current_settings(config: Config | None = None, defaults: Config | None = None) -> dict[str, Any]:
     """Return the settings for a call with this config, made from here. `defaults` has the lowest priority."""
     return _resolve(entries_in(config), parent_id(config), entries_in(defaults)).settings
+
+
+def current_run(config: Config | None = None) -> Node | None:
+    """Return the run that a call with this config, made from here, would be within."""
+    enclosing = _enclosing_call(skip=None)
+    return (
+        run_tree.current(config)
+        or run_tree.current()
+        or (enclosing.node if enclosing and enclosing.is_running else None)
+    )
 
 
 def open_run(run_id: UUID, event: Mapping[str, Any]) -> Node:
@@ -125,10 +132,10 @@ def mark_main_thread() -> None:
 
 
 def note_untracked_calls() -> None:
-    """Remember the calls that name a tenant and are already under way. Call this when tracking begins."""
+    """Remember the calls that name an owner and are already under way. Call this when tracking begins."""
     for call in internals.calls_in_progress():
-        if call.frame and "tenant" in Scope().nested(_entries(call.config)).settings:
-            _untracked_calls.append(call.frame)
+        if call.frame and (owners := Scope().nested(_entries(call.config)).owners):
+            _untracked_calls.append((call.frame, owners))
 
 
 def _entries(config: Config | list[Config] | None) -> Entries:
@@ -153,7 +160,7 @@ def _resolve(
     outer = parent.scope if parent else run_tree.ended_scope(ambient_id)
     if published and published.ambient is ambient:
         # LangChain has not set its config since this call started, so this call is the nearer one.
-        outer = published.scope if published.is_running else Scope({"tenant": UNKNOWN_TENANT})
+        outer = published.scope if published.is_running else Scope().with_unknown(published.scope.owners)
         scope = outer.nested(entries, ambient_entries)
     else:
         outer = outer or (published.scope if published and published.is_running else None)
@@ -161,8 +168,8 @@ def _resolve(
     for config in internals.configs_on_stack():
         scope = scope.with_defaults(entries_in(config))
     scope = scope.with_defaults(defaults)
-    if outer is None and not scope.mentions_tenant and _may_have_lost_tenant():
-        return Scope(scope.settings | {"tenant": UNKNOWN_TENANT}, scope.entries)
+    if outer is None:
+        return scope.with_unknown(owner for owner in _owners_in_doubt() if not scope.mentions(owner))
     return scope
 
 
@@ -173,18 +180,19 @@ def _enclosing_call(skip: FrameType | None) -> _Published | None:
     return found
 
 
-def _may_have_lost_tenant() -> bool:
-    """Return whether a call with no known parent could belong to a call that names a tenant.
+def _owners_in_doubt() -> set[str]:
+    """Return the owners that are named by calls which a call with no known parent could belong to.
 
     A plain thread inherits no context, so a call on one looks the same whether a web server made it or a
-    tenant's tool did. It is in doubt only while a tenant's run is in code that could have handed work to a thread.
+    tenant's tool did. It is in doubt only while an owner's run is in code that could have handed work to a thread.
     """
-    _untracked_calls[:] = [frame for frame in _untracked_calls if not internals.has_returned(frame)]
-    if _untracked_calls:
-        return True
-    return not _context_is_intact() and any(
-        "tenant" in node.scope.settings and _is_in_user_code(node) for node in run_tree.open_runs()
-    )
+    _untracked_calls[:] = [call for call in _untracked_calls if not internals.has_returned(call[0])]
+    named = [owners for _, owners in _untracked_calls]
+    if not _context_is_intact():
+        named += [
+            node.scope.owners for node in run_tree.open_runs() if node.scope.owners and _is_in_user_code(node)
+        ]
+    return set().union(*named)
 
 
 def _context_is_intact() -> bool:

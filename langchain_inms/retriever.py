@@ -11,6 +11,8 @@ from inms import Hit, InputError
 from inms.plugin import Link, PoolOrPath, Run, RunOptions, as_document, inside_judge
 from langchain_inms import propagation, run_tree, tracking
 from langchain_inms.arguments import as_settings_error, make_link, split_fields
+from langchain_inms.context import build_context
+from langchain_inms.turn import start_run
 
 _Manager = CallbackManagerForRetrieverRun | AsyncCallbackManagerForRetrieverRun
 
@@ -77,12 +79,21 @@ class INMSRetriever(BaseRetriever):
             )
         own = run_tree.find(manager.run_id)
         config = own.scope.settings if own else propagation.current_settings({"metadata": manager.metadata})
-        run = self._link.start(query, run_id=str(manager.run_id), config=config)
+        context = None
+        if own:
+            config = own.reader_settings(config)
+            with tracking.log_unexpected_errors():
+                turns = own.enclosing_turns()
+                context = (
+                    turns[0].context()
+                    if turns
+                    else build_context(own.found_so_far(own.scope.settings), query, None)
+                )
+        run = start_run(self._link, query, config, run_id=str(manager.run_id), context=context)
         if k is not None:
             run.settings = run.settings.model_copy(update={"k": Link(k=k).settings.k})
-        if node := run_tree.find(manager.parent_run_id):
-            for turn in node.turns(past_tools=True):
-                turn.inner_runs.append(run)
+        if own:
+            own.report([run])
         return run
 
 

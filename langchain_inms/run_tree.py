@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 from uuid import UUID
@@ -11,7 +12,10 @@ from uuid import UUID
 from langchain_core.runnables.config import var_child_runnable_config
 
 from langchain_inms.internals import Call
-from langchain_inms.scope import Scope
+from langchain_inms.messages import prompt_messages
+from langchain_inms.observations import FilledPrompt, ModelCall, Observation
+from langchain_inms.scope import Scope, conflicts
+from langchain_inms.tool_results import offered_tools
 from langchain_inms.turn import Turn
 
 # "tool" includes retrievers.
@@ -19,11 +23,14 @@ Kind: TypeAlias = Literal["chain", "prompt", "parser", "model", "tool"]
 
 # LangChain never reports the end of some cancelled runs, so the table of open runs needs a limit too.
 _MAX_RUNS = 20_000
+# A run may be a loop that never ends.
+_MAX_FINDINGS = 1_000
 
 _open: dict[UUID, Node] = {}
 # Background work may start a child of a run that has already ended.
 _ended_scopes: dict[UUID, Scope] = {}
 _ended_lock = threading.Lock()
+_findings_lock = threading.Lock()
 
 
 @dataclass(eq=False)
@@ -47,6 +54,12 @@ class Node:
     children: set[Node] = field(default_factory=set)
     # The callback handlers that treat this run as their root.
     handlers: list[object] = field(default_factory=list)
+    # The latest prompt template that was filled in within this run.
+    prompt: FilledPrompt | None = None
+    # In a model's run: what it was given.
+    sent: ModelCall | None = None
+    # In an outermost run: what tools and retrievers have found, with their settings, for turns that start later.
+    findings: deque[tuple[dict[str, Any], Observation]] | None = None
 
     def lineage(self, *, past_tools: bool = False) -> Iterator[Node]:
         """Yield this run and its ancestors. By default, stop at a tool: a sub-agent has a turn of its own."""
@@ -60,6 +73,54 @@ class Node:
         return [node.turn for node in self.lineage(past_tools=past_tools) if node.turn]
 
     @property
+    def is_retriever(self) -> bool:
+        """Whether this is a retriever's run. A tool's run has the tool call as its inputs."""
+        return self.kind == "tool" and self.inputs is None
+
+    def enclosing(self) -> Iterator[Node]:
+        """Yield this run and every run that it is within, whether or not it was passed their callbacks."""
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent or node.caller
+
+    def enclosing_turns(self) -> list[Turn]:
+        """Return the turns whose answers may draw on this run, nearest first."""
+        return [node.turn for node in self.enclosing() if node.turn]
+
+    def report(self, found: Iterable[Observation]) -> None:
+        """Tell the enclosing turns, and those that start later in the same outermost run, what was found."""
+        if found := list(found):
+            for turn in self.enclosing_turns():
+                turn.observed += found
+            *_, outermost = self.enclosing()
+            with _findings_lock:
+                outermost.findings = outermost.findings or deque(maxlen=_MAX_FINDINGS)
+                outermost.findings.extend((self.scope.settings, one) for one in found)
+
+    def found_so_far(self, settings: Mapping[str, Any]) -> list[Observation]:
+        """Return what has been found in the outermost run, except for other owners than these settings name."""
+        *_, outermost = self.enclosing()
+        findings = list(outermost.findings or ())
+        return [found for finder, found in findings if not conflicts(finder, settings)]
+
+    def reader_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a retriever's or a selector's settings, with the `user=` of any plugin object around it."""
+        users = [
+            turn.link.arguments["user"] for turn in self.enclosing_turns() if "user" in turn.link.arguments
+        ]
+        return {**settings, "user": users[0]} if users else dict(settings)
+
+    def model_call(self, prompt: Any, arguments: Mapping[str, Any]) -> ModelCall:
+        """Describe a call to a model within this run, with the template that its prompt came from."""
+        messages = prompt_messages(prompt)
+        filled = next((node.prompt for node in self.lineage() if node.prompt), None)
+        if filled and filled.output is not None:
+            sent = "\n".join(message.text for message in messages)
+            filled = filled if any(text in sent for text in filled.output if text) else None
+        return ModelCall(messages, offered_tools(arguments), filled)
+
+    @property
     def caller_was_cancelled(self) -> bool:
         """Whether nobody is waiting for this run. Cancelling an async call does not stop its executor thread."""
         return self.caller is not None and (
@@ -71,6 +132,7 @@ class Node:
         for outer in self.turns():
             outer.superseded |= not outer.injects
         turn.id = str(self.id)
+        turn.inherited = self.found_so_far(turn.config)
         self.turn = turn
 
     def close(self) -> None:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+from uuid import UUID
 
-from inms.plugin import UNKNOWN_TENANT
+from inms.plugin import UNKNOWN_TENANT, RunSettings
 from langchain_inms import graphs
 
 _PREFIX = "inms_"
+# The settings that say whose call it is. If one is lost, the call must share nothing with others.
+OWNERS = ("tenant", "user")
+# LangGraph's usual `user_id` travels with the settings under this name. It gives way to `inms_user`.
+USER_ID = "<user_id>"
+UNKNOWN = UNKNOWN_TENANT
 
 # Values by the place where they were found ("metadata", "configurable" or "context") and the setting's name.
 Entries: TypeAlias = dict[tuple[str, str], Any]
@@ -46,9 +53,17 @@ class Scope:
         return {name: value for name, value in self.settings.items() if ("context", name) in self.entries}
 
     @property
-    def mentions_tenant(self) -> bool:
-        """Whether a call named a tenant, or said with `inms_tenant=None` that it has none."""
-        return "tenant" in self.settings or any(name == "tenant" for _, name in self.entries)
+    def owners(self) -> set[str]:
+        """Which of `OWNERS` a call has named."""
+        return self.settings.keys() & OWNERS
+
+    def mentions(self, owner: str) -> bool:
+        """Whether a call named this owner, or said that it has none, as with `inms_tenant=None`."""
+        return owner in self.settings or any(name == owner for _, name in self.entries)
+
+    def with_unknown(self, owners: Iterable[str]) -> Scope:
+        """Return this scope, with these owners marked as unknown."""
+        return Scope(self.settings | dict.fromkeys(owners, UNKNOWN), self.entries)
 
 
 def entries_in(config: Mapping[str, Any] | None) -> Entries:
@@ -57,24 +72,59 @@ def entries_in(config: Mapping[str, Any] | None) -> Entries:
         return {}
     context = graphs.runtime_context(config)
     if context is not None and not isinstance(context, Mapping):
-        context = {name: getattr(context, name) for name in dir(context) if name.startswith(_PREFIX)}
+        own = {name: getattr(context, name) for name in dir(context) if name.startswith(_PREFIX)}
+        # `user_id` is the program's own, and may be a property that raises when nobody is signed in.
+        with suppress(Exception):
+            own["user_id"] = context.user_id  # type: ignore[attr-defined]
+        context = own
     places = {
         "metadata": config.get("metadata"),
         "configurable": config.get("configurable"),
         "context": context,
     }
-    return {
-        (place, name.removeprefix(_PREFIX)): values[name]
-        for place, values in places.items()
-        if values
-        for name in values
-        if isinstance(name, str) and name.startswith(_PREFIX)
-    }
+    entries: Entries = {}
+    for place, values in places.items():
+        for name, value in (values or {}).items():
+            if name == "user_id" and value is not None:
+                entries[place, USER_ID] = _as_user(value)
+            elif isinstance(name, str) and name.startswith(_PREFIX):
+                entries[place, name.removeprefix(_PREFIX)] = value
+    return entries
 
 
 def shared_entries(configs: list[Mapping[str, Any]]) -> Entries:
-    """Return the entries for a run that has one of these configs. If they differ, its tenant is unknown."""
+    """Return the entries for a run that has one of these configs. If they differ, its owners are unknown."""
     first, *others = [entries_in(config) for config in configs] or [{}]
-    if all(other == first for other in others):
-        return first
-    return {("configurable", "tenant"): UNKNOWN_TENANT}
+    differing = {key[1] for other in others for key in first | other if first.get(key) != other.get(key)}
+    if differing - {USER_ID}:
+        named = {name for entries in (first, *others) for _, name in entries} & {*OWNERS, USER_ID}
+        return {("configurable", name): UNKNOWN for name in {"tenant", *named}}
+    return {key: value for key, value in first.items() if key[1] not in differing} | {
+        ("configurable", name): UNKNOWN for name in differing
+    }
+
+
+def conflicts(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """Return the settings by which these two calls belong to different tenants or users."""
+    named = (name for name in (*OWNERS, USER_ID) if name in one and name in other)
+    return [name for name in named if str(one[name]) != str(other[name])]
+
+
+def without_user_id(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return only the settings that were given as `inms_*`."""
+    return {name: value for name, value in settings.items() if name != USER_ID}
+
+
+def run_config(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings as the pool takes them. A `user_id` that is unknown means no user."""
+    user = settings.get(USER_ID, UNKNOWN)
+    return ({} if user is UNKNOWN else {"user": user}) | without_user_id(settings)
+
+
+def _as_user(user_id: object) -> object:
+    """Programs pass `user_id` for their own purposes, so one that cannot name a user is not an error."""
+    if isinstance(user_id, str | int | UUID) and not isinstance(user_id, bool):
+        with suppress(ValueError):
+            if "\0" not in (name := str(user_id)):
+                return RunSettings(user=name).user
+    return UNKNOWN

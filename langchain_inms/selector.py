@@ -7,10 +7,11 @@ from langchain_core.example_selectors import BaseExampleSelector
 
 from inms import InputError
 from inms.plugin import PoolOrPath, Run, RunOptions, inside_judge
-from langchain_inms import internals, propagation, run_tree, tracking
+from langchain_inms import internals, propagation, tracking
 from langchain_inms.arguments import make_link
 from langchain_inms.extraction import Extractor, Key
-from langchain_inms.turn import Turn
+from langchain_inms.observations import FilledPrompt, ModelCall
+from langchain_inms.turn import Turn, start_run
 
 # A string template inserts the examples and then formats the result again, so their braces must be escaped.
 _ESCAPES = {
@@ -90,20 +91,24 @@ class INMSExampleSelector(BaseExampleSelector):
                 f"An example with the keys {sorted(example)} is not a pair. "
                 "Pass texts under 'question' and 'answer', or 'input' and 'output'."
             )
-        self._link.start(question, config=propagation.current_settings()).finish(answer)
+        start_run(self._link, question, propagation.current_settings()).finish(answer)
 
     def _select(
         self, variables: dict[str, Any], config: dict[str, Any], template: Any
     ) -> list[dict[str, str]]:
-        turn = Turn(self._link, self._extractor, config)
+        node = propagation.current_run()
+        turn = Turn(self._link, self._extractor, node.reader_settings(config) if node else config)
+        turn.inherited = node.found_so_far(config) if node else []
         with tracking.log_unexpected_errors(turn):
             turn.read_question(variables)
+            # The run has the whole prompt, of which the few-shot template may be only a part.
+            whole = node.prompt if node and node.prompt and node.prompt.output is None else None
+            turn.expect(ModelCall.expected(whole or FilledPrompt(template, variables)))
         if turn.question is None or inside_judge():
             return []
-        injection = turn.ensure_run().recall(plain_chat=True)
-        if node := run_tree.current():
-            for outer in node.turns():
-                outer.inner_runs.append(turn.ensure_run())
+        injection = turn.recall(plain_chat=True)
+        if node:
+            node.report([turn.ensure_run()])
         escapes = (
             _ESCAPES.get(getattr(template, "template_format", ""), {}) if hasattr(template, "suffix") else {}
         )

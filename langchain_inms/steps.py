@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from inms.plugin import GuidedRun, Run, ToolCall, reasons
 from langchain_inms.messages import as_messages, from_user
+from langchain_inms.tool_results import tool_names
 
 
 class StepRecorder:
@@ -20,7 +21,7 @@ class StepRecorder:
 
     def guidance(self, messages: Sequence[BaseMessage], tools: Sequence[Any]) -> str:
         """Return the guidance for the next model call, which is offered these tools."""
-        names = _names(tools)
+        names = tool_names(tools)
         self._offered.update(names)
         # A call to a tool that does not exist is the model's mistake, and is not recorded.
         turns = self._read(messages, lambda call: call.name in self._offered or not call.failed)
@@ -45,16 +46,6 @@ class StepRecorder:
             if isinstance(message, AIMessage) and message.id not in self._turns:
                 self._turns[message.id] = [*filter(wanted, _answered(message, since_question[at + 1 :]))]
         return list(self._turns.values())
-
-
-def _names(tools: Sequence[Any]) -> list[str]:
-    """Return the tools' names. A provider's built-in tool is a dict, and may have only a type."""
-    return [
-        str(tool.get("function", tool).get("name") or tool.get("type"))
-        if isinstance(tool, dict)
-        else tool.name
-        for tool in tools
-    ]
 
 
 def _answered(request: AIMessage, later: Sequence[BaseMessage]) -> Iterator[ToolCall]:

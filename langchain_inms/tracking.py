@@ -6,22 +6,27 @@ finally received. Callbacks are, so the first plugin object that is created regi
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import Generation, LLMResult
 
 from inms import InmsError
-from inms.plugin import inside_judge, ran_out_of_tokens, reasons, report
-from langchain_inms import graphs, internals, propagation, run_tree
+from inms.plugin import ToolCall, inside_judge, ran_out_of_tokens, reasons, report
+from langchain_inms import graphs, internals, propagation, recent_calls, run_tree
+from langchain_inms.chain_inspection import is_prompt
 from langchain_inms.internals import Call, ProcessHook
+from langchain_inms.messages import as_messages
+from langchain_inms.observations import FilledPrompt, ModelCall, documents_in
 from langchain_inms.run_tree import Kind, Node
 from langchain_inms.scope import entries_in
+from langchain_inms.tool_results import provider_calls, with_result
 from langchain_inms.turn import Turn
 
 BlockingWork: TypeAlias = Callable[[], object]
@@ -99,6 +104,10 @@ class _Tracker(BaseCallbackHandler):
             if node.kind == "prompt":
                 for turn in node.turns():
                     turn.record_prompt(inputs)
+            _note_template(node)
+            # Documents may come from the caller or from a vector store, with no retriever's run.
+            for turn in node.enclosing_turns():
+                turn.observed += documents_in(inputs)
             for value in list(inputs.values()) if isinstance(inputs, dict) else ():
                 if isinstance(value, LoadedValue) and (work := value.on_start(node)):
                     blocking_work.append(work)
@@ -113,7 +122,13 @@ class _Tracker(BaseCallbackHandler):
         with log_unexpected_errors():
             _start_model(run_id, prompts[0], event)
 
-    def on_tool_start(self, serialized: Any, *_: Any, run_id: UUID, **event: Any) -> None:
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **event: Any) -> None:
+        with log_unexpected_errors():
+            arguments = input_str if event.get("inputs") is None else event["inputs"]
+            name = (serialized or {}).get("name") or event.get("name") or "tool"
+            _start(run_id, "tool", ToolCall(name, arguments, ""), event)
+
+    def on_retriever_start(self, serialized: Any, query: str, *, run_id: UUID, **event: Any) -> None:
         with log_unexpected_errors():
             _start(run_id, "tool", None, event)
 
@@ -132,6 +147,8 @@ class _Tracker(BaseCallbackHandler):
                 turn.model_name = name if isinstance(name, str) else turn.model_name
                 if ran_out_of_tokens(details):
                     turn.skip_reason = reasons.CUT_OFF
+            with log_unexpected_errors():
+                _note_reply(node, reply)
             blocking_work += _end(node, message or reply.text, None, event)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
@@ -143,6 +160,8 @@ class _Tracker(BaseCallbackHandler):
                     turn.parsed = outputs
                 elif _is_paused_graph(node.call):
                     turn.skip_reason = reasons.INTERRUPTED
+            with log_unexpected_errors():
+                _note_output(node, outputs)
             # Breaking out of a stream ends its root as a success, while its children are still open.
             blocking_work += _end(node, outputs, reasons.CANCELLED if node.children else None, event)
 
@@ -159,9 +178,10 @@ class _Tracker(BaseCallbackHandler):
                 elif node.kind == "model":
                     # Unless a retry succeeds, any answer that follows was made up by an error handler.
                     turn.model_failure = reason
+            if isinstance(node.inputs, ToolCall) and reason == reasons.FAILED:
+                node.report([node.inputs._replace(result=str(error), failed=True)])
             blocking_work += _end(node, None, reason, event)
 
-    on_retriever_start = on_tool_start
     on_tool_end = on_retriever_end = on_chain_end  # type: ignore[assignment]
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
@@ -251,10 +271,53 @@ def _share_settings(node: Node) -> None:
             turn.record_settings(node.scope.settings)
 
 
+def model_call_of(node: Node, prompt: Any, event: Mapping[str, Any]) -> ModelCall:
+    """Return the description of a model's run that is starting."""
+    if node.sent is None:
+        node.sent = node.model_call(
+            prompt, (event.get("invocation_params") or {}) | (event.get("options") or {})
+        )
+    return node.sent
+
+
+def _note_template(node: Node) -> None:
+    runnable = node.call.runnable
+    if node.kind == "prompt":
+        node.prompt = FilledPrompt(runnable if is_prompt(runnable) else None, node.inputs)
+    elif is_prompt(template := getattr(runnable, "__dict__", {}).get("prompt")) and hasattr(runnable, "llm"):
+        # LLMChain formats its prompt without starting a run for it.
+        node.prompt = FilledPrompt(template, node.inputs)
+
+
+def _note_output(node: Node, outputs: Any) -> None:
+    if node.kind == "prompt" and node.prompt:
+        node.prompt.output = {str(message.text) for message in as_messages(outputs)}
+        for outer in node.lineage():
+            outer.prompt = node.prompt
+    elif isinstance(node.inputs, ToolCall):
+        node.report([with_result(node.inputs, outputs), *documents_in(getattr(outputs, "artifact", None))])
+    # A retriever within another only proposes documents, which the outer one may drop.
+    elif node.kind == "tool" and not any(up.is_retriever for up in node.enclosing() if up is not node):
+        node.report(documents_in(outputs))
+
+
+def _note_reply(node: Node, reply: Generation) -> None:
+    if isinstance(message := getattr(reply, "message", None), AIMessage):
+        node.report(provider_calls(message))
+    if node.sent:
+        node.sent.reply = reply.text
+        recent_calls.add(node, node.sent)
+
+
 def _start_model(run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
     node = _start(run_id, "model", prompt, event)
+    call = model_call_of(node, prompt, event)
     for turn in node.turns():
-        turn.record_model_call(prompt, event.get("metadata"))
+        turn.record_model_call(call, event.get("metadata"))
+    # A sub-agent's prompt reaches the outer model only through its tool's result.
+    for outer in takewhile(lambda outer: outer.kind != "tool", node.enclosing()):
+        if outer.turn:
+            outer.turn.observed.append(call)
     if node.turn and is_on_event_loop() and (task := asyncio.current_task()):
         _end_if_cancelled(node, node.turn, task)
 
@@ -267,6 +330,10 @@ def _end(node: Node, outputs: Any, failure: str | None, event: dict[str, Any]) -
     node.close()
     if (turn := node.turn) is None:
         return []
+    if turn.run:
+        # A sub-agent's answer may repeat a memory that only this user may see.
+        for outer in node.enclosing_turns()[1:]:
+            outer.observed.append(turn.run)
     turn.resumed = is_graph and (node.inputs is None or graphs.is_command(node.inputs))
     if not turn.injects:
         # A streamed run starts with a placeholder, and reports its real input at the end.

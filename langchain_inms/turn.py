@@ -4,12 +4,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage
-
-from inms.plugin import UNKNOWN_TENANT, Link, Run, RunSettings, reasons, warn_once
+from inms import InmsError
+from inms.plugin import Injection, Link, Run, RunContext, RunSettings, reasons, report, warn_once
+from langchain_inms.context import build_context
 from langchain_inms.extraction import ExtractionError, Extractor, Question, earlier_turns
 from langchain_inms.messages import as_messages, has_media, system_text, user_texts
+from langchain_inms.observations import FilledPrompt, ModelCall, Observation, Thread
+from langchain_inms.scope import UNKNOWN, conflicts, run_config
 from langchain_inms.steps import StepRecorder
+
+_CONTEXT_UNREADABLE = "The model's prompt could not be read, so the answer may be private."
+_USER_UNKNOWN = (
+    "The run may belong to a call that names a user, but that call's settings did not reach it, so it reads and "
+    "writes no memories. Pass the call's config or context on to the thread that runs it, or give the plugin "
+    "object user=."
+)
+
+
+def knows_owners(link: Link, config: Mapping[str, Any]) -> bool:
+    """Return False if a call with this config must share nothing with other calls, not even a history."""
+    return link.knows_tenant(config) and ("user" in link.arguments or config.get("user") is not UNKNOWN)
+
+
+def start_run(link: Link, question: str, config: Mapping[str, Any], **options: Any) -> Run:
+    """Start a run in the pool, for a call with these settings."""
+    run = link.start(question, config=run_config(config), **options)
+    if not (run.isolated or knows_owners(link, config)):
+        report("tenant", InmsError(_USER_UNKNOWN))
+        run.isolate(_USER_UNKNOWN)
+    return run
 
 
 @dataclass(eq=False)
@@ -31,9 +54,14 @@ class Turn:
     run: Run | None = None
     steps: StepRecorder | None = None
 
+    # What happened in the enclosing run before this turn began, and what has happened within the turn.
+    inherited: list[Observation] = field(default_factory=list)
+    observed: list[Observation] = field(default_factory=list)
+    # The first expected call. Later runs can compare only what they know at the same point.
+    task: ModelCall | None = None
+
     # Collected from the runs within this turn, other than those within tools.
     earlier: list[str] = field(default_factory=list)
-    inner_runs: list[Run] = field(default_factory=list)
     skip_reason: str | None = None
     model_failure: str | None = None
     prompt_seen: bool = False
@@ -45,7 +73,7 @@ class Turn:
 
     def __post_init__(self) -> None:
         # An invalid config raises here, before the model is called.
-        self.settings: RunSettings = self.link.settings_for(self.config)
+        self.settings: RunSettings = self.link.settings_for(run_config(self.config))
 
     def read_question(self, inputs: Any, ignored: tuple[str, ...] = ()) -> None:
         """Find the question in the run's inputs, or warn that it cannot be found."""
@@ -65,18 +93,17 @@ class Turn:
             return None
 
     def record_settings(self, inner: Mapping[str, Any]) -> None:
-        """Take any missing settings from a run within this turn. An answer that mixes tenants belongs to none."""
-        tenants = {str(config["tenant"]) for config in (self.config, inner) if "tenant" in config}
-        self.config = {**inner, **self.config} | ({"tenant": UNKNOWN_TENANT} if len(tenants) > 1 else {})
+        """Take any missing settings from a run within this turn. An answer that mixes owners belongs to none."""
+        self.config = {**inner, **self.config} | dict.fromkeys(conflicts(self.config, inner), UNKNOWN)
 
     def record_prompt(self, variables: Any) -> None:
         """Note the conversation history among a prompt template's variables."""
         self.earlier = self.earlier or earlier_turns(variables)
         self.prompt_seen = True
 
-    def record_model_call(self, prompt: str | list[BaseMessage], metadata: Mapping[str, Any] | None) -> None:
+    def record_model_call(self, call: ModelCall, metadata: Mapping[str, Any] | None) -> None:
         """Note the model's name, and the system message, history and media in its prompt."""
-        messages = as_messages(prompt)
+        messages = call.messages
         if has_media(messages):
             self.skip_reason = reasons.NOT_TEXT
         # If a template built the prompt, its earlier user messages may be few-shot examples rather than history.
@@ -94,9 +121,24 @@ class Turn:
     def ensure_run(self) -> Run:
         """Return the turn's run in the pool, starting it on first use."""
         if self.run is None:
-            text = self.question.text if self.question else ""
-            self.run = self.link.start(text, earlier=self._earlier(), run_id=self.id, config=self.config)
+            self.run = start_run(self.link, self._text, self.config, earlier=self._earlier(), run_id=self.id)
         return self.run
+
+    def context(self) -> RunContext:
+        """Return what the turn's models have had before them so far."""
+        own = [self.run] if self.run else []
+        return build_context([*own, *self.inherited, *self.observed], self._text, self.task)
+
+    def expect(self, call: ModelCall) -> None:
+        """Note a model call that is about to be made, so that the memories can suit it."""
+        self.observed.append(call)
+        self.task = self.task or call
+
+    def recall(self, *, plain_chat: bool) -> Injection:
+        """Return the memories for the expected model call."""
+        run = self.ensure_run()
+        self._update_context(run)
+        return run.recall(plain_chat=plain_chat)
 
     def end(self, outputs: Any, failure: str | None = None) -> None:
         """Store the pair, or the reason why there is none. This blocks for at most the timeout."""
@@ -116,8 +158,15 @@ class Turn:
             warn_once("trajectories=True has no effect here. In LangChain, only INMSMiddleware shares steps.")
         run.id = self.id or run.id
         run.note_instructions(self.instructions)
-        for inner in self.inner_runs:
-            run.draw_on(inner)
+        for inner in (*self.inherited, *self.observed):
+            if isinstance(inner, Run):
+                run.draw_on(inner)
+        self.observed.append(Thread.of(outputs))
+        if not self.model_called:
+            # The model was called outside LangChain, perhaps with any of the run's inputs.
+            self.observed.append(ModelCall.expected(FilledPrompt(None, self.inputs)))
+        if not self._update_context(run):
+            reason = reason or _CONTEXT_UNREADABLE
         answer = ""
         if reason is None:
             answer, reason = self._answer_or_reason(outputs)
@@ -130,6 +179,21 @@ class Turn:
         finally:
             if self.steps:
                 self.steps.end(outputs, answer, reason, self.model_name)
+
+    @property
+    def _text(self) -> str:
+        return self.question.text if self.question else ""
+
+    def _update_context(self, run: Run) -> bool:
+        """Return False if that failed. Reading a prompt's values runs the user's code, such as `__str__`."""
+        try:
+            run.context = self.context()
+        except Exception as error:
+            report("capture", error)
+            if self.settings.strict:
+                raise
+            return False
+        return True
 
     def _answer_or_reason(self, outputs: Any) -> tuple[str, str | None]:
         if self.question and self.question.has_media:
