@@ -1,6 +1,6 @@
 """What the command, the console and the MCP server use of the core, beyond its public API.
 
-This is the core's interface for `inms_apps`, and is not a promise to users. Importing it loads SQLAlchemy and
+This is the core's interface for `inms_apps`, and is not public. Importing it loads SQLAlchemy and
 NumPy, so a command imports it only when it runs.
 """
 
@@ -10,6 +10,7 @@ from inms.admin.pool_admin import PoolAdmin, open_snapshot
 from inms.ingest.admission import new_pair
 from inms.ingest.form_checks import injection_target
 from inms.ledger.opening import has_ledger
+from inms.plugin.storing import RunWriter
 from inms.pool import OperatorPool
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.transfer.existing import Outcome
@@ -32,6 +33,7 @@ __all__ = [
     "PoolAdmin",
     "PoolCounts",
     "Progress",
+    "RunWriter",
     "Selection",
     "Snapshot",
     "Tally",

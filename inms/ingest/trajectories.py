@@ -27,8 +27,8 @@ def junk_trajectory_reason(task: str, stored_run: str) -> str | None:
 
 
 def assess_all(waiting: Sequence[Pair], judge: BatchJudge) -> list[Assessment]:
-    """The judge's word on pairs, and on those runs whose writer did not say how they went."""
-    shown = [pair if pair.kind == "pair" else _for_judge(pair, judge) for pair in waiting]
+    """Assess each memory. A trajectory goes to the judge only if its writer reported no success or reward."""
+    shown = [_for_judge(pair, judge) for pair in waiting]
     asked = [pair for pair in shown if isinstance(pair, Pair)]
     answers = iter(judge.assess(asked) if asked else ())
     return [next(answers) if isinstance(each, Pair) else each for each in shown]
@@ -41,11 +41,13 @@ def step_keys(pair: Pair, embedder: TextEmbedder) -> list[StepKey]:
 
 
 def _for_judge(pair: Pair, judge: BatchJudge) -> Pair | Assessment:
+    if pair.kind == "pair":
+        return Assessment(None, "It holds no answer to judge.", {}) if pair.sharing == "method" else pair
     run = Trajectory.from_json(pair.answer)
     if run.success:
         return Assessment(None, "Its writer reported success.", {})
     if run.reward is not None:
         return Assessment(100 * run.reward, "The score is its reward.", {})
-    # A function that checks answers knows nothing of transcripts.
+    # Only the rubric judge can grade a transcript. Other judges get the final answer, if there is one.
     whole = isinstance(judge, RubricJudge) or not run.outcome
     return replace(pair, answer=shortened(run.transcript(), _JUDGED_CHARS) if whole else run.outcome)

@@ -29,6 +29,7 @@ from inms.types import Vectors
 AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
 
 metadata = MetaData()
+_HAS_CAUSE = text("sharing IS NOT NULL")
 _IS_STEP = text("parent_id IS NOT NULL")
 
 # One row. `head` is the last `seq` given out. `embedding_id` is renewed whenever the embedder changes.
@@ -51,7 +52,7 @@ state = Table(
     Column("edition", BigInteger, nullable=False, server_default="1"),
 )
 
-# `seq` is renewed whenever a pair comes into view or leaves it, so that rows past a watermark are the changes.
+# `seq` is renewed whenever a pair becomes visible or stops being so, so that rows past a watermark are the changes.
 # `owner` is the worker that must judge a pending pair. `gate` identifies the judge, rubric and threshold.
 pairs = Table(
     "inms_pairs",
@@ -96,9 +97,21 @@ pairs = Table(
     Column("unreviewed", Boolean, nullable=False, server_default=false()),
     Column("needs_review", Boolean, nullable=False, server_default=false()),
     Column("reviewer", Text),
-    # Spares a recall the search for conflicts of pairs that never had one.
+    # True if the pair has ever had a conflict. For other pairs, a recall skips the search for conflicts.
     Column("clashed", Boolean, nullable=False, server_default=false()),
     Column("superseded_by", Text),
+    # `user` is whose run wrote the pair. `audience` is who may see it; see inms/access/audiences.py.
+    # With `share` "reusable", the gate may yet narrow that, and set an expiry unless `expiry_is_fixed`.
+    Column("user_id", Text, key="user"),
+    Column("audience", Text, nullable=False, server_default=""),
+    Column("share", Text, nullable=False, server_default="all"),
+    Column("sharing", Text),
+    Column("passages", JSON, nullable=False, server_default="[]"),
+    Column("expires_at", Double),
+    Column("expiry_is_fixed", Boolean, nullable=False, server_default=false()),
+    Column("task", Text),
+    Index("inms_pairs_by_audience", "audience", "seq"),
+    Index("inms_pairs_by_sharing", "sharing", "kind", sqlite_where=_HAS_CAUSE, postgresql_where=_HAS_CAUSE),
     Index("inms_pairs_once", "fingerprint", "tenant", "domain", "space", unique=True),
     Index("inms_pairs_by_seq", "seq", unique=True),
     Index("inms_pairs_by_partition", "domain", "tenant", "space", "kind", "seq"),
@@ -122,7 +135,24 @@ runs = Table(
     Column("pair_id", Text),
     Column("status", Text),
     Column("reason", Text),
+    # `sharing` is set only if the run left no pair. `withheld` lists why memories were not shown, with commas.
+    Column("user_id", Text, key="user"),
+    Column("sharing", Text),
+    Column("withheld", Text),
     Index("inms_runs_by_time", "created_at"),
+    Index("inms_runs_by_sharing", "sharing", "withheld"),
+)
+
+# Each pair's `passages` once more, to be searched.
+passages = Table(
+    "inms_passages",
+    metadata,
+    Column("pair_id", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("document", Text),
+    Column("source", Text),
+    Column("public", Boolean, nullable=False),
+    *(Index(f"inms_passages_by_{name}", name) for name in ("digest", "document", "source")),
 )
 
 workers = Table(
@@ -187,7 +217,7 @@ instructions = Table(
     Column("text", Text, nullable=False),
 )
 
-# A pair's `sources` and a run's `memory_ids` once more, to be followed from the other end.
+# A pair's `sources` and a run's `memory_ids` again, as rows, for reverse lookups.
 lineage = Table(
     "inms_lineage",
     metadata,
@@ -307,7 +337,7 @@ def _chunk_columns() -> list[Column[Any]]:
     ]
 
 
-# Where the consumer named no run, `trail` waits for the run that came the same way.
+# With no `run_id`, `trail` is a hash of the task and the actions so far. It is matched when the run is recorded.
 guidance = _log(
     "inms_guidance",
     *_chunk_columns(),
@@ -327,7 +357,7 @@ branches = _log(
     Index("inms_branches_by_time", "domain", "created_at"),
 )
 
-# With no `score`, the judge's verdict on the run `pair_id` stands for it.
+# With no `score`, the judge's verdict on the run `pair_id` is used instead.
 outcomes = _log(
     "inms_outcomes",
     Column("run_id", Text, nullable=False),
@@ -335,6 +365,7 @@ outcomes = _log(
     Column("score", Double),
     Column("pair_id", Text),
     Index("inms_outcomes_by_time", "domain", "created_at"),
+    Index("inms_outcomes_by_pair", "pair_id"),
 )
 
 # `revision` rises with each outcome and roll-out in the domain. `version` is new with each training.

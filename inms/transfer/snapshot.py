@@ -17,13 +17,17 @@ Kind = TypeVar("Kind", bound=form.Entry)
 
 _PAGE = 500
 _MEMORIES = select(*(pairs.c[name] for name in form.Memory.columns()))
+_LIMITS = ("audience", "sharing", "expires_at")
 _IN_BRIEF = select(
-    *(pairs.c[name] for name in ("id", "kind", "status", "tenant", "space", "unreviewed", "instructions"))
+    *(
+        pairs.c[name]
+        for name in ("id", "kind", "status", "tenant", "space", "unreviewed", "instructions", *_LIMITS)
+    )
 ).order_by(pairs.c.created_at, pairs.c.seq, pairs.c.id)
 
 
 class Selection(NamedTuple):
-    """None takes any. `in_use` keeps to accepted pairs. `for_training` keeps to those that any agent is shown,
+    """None matches any value. `in_use` selects accepted pairs. `for_training` selects those that all agents see,
     unless a tenant or a space is named, or `mixed` asks for all."""
 
     tenant: str | None = None
@@ -110,6 +114,8 @@ def _cause_to_leave_out(row: Any, selection: Selection) -> str | None:
     if selection.in_use and row.unreviewed:
         # These forms could not say so, and it would come back as if reviewed.
         return "unreviewed"
+    if selection.in_use and any(getattr(row, name) for name in _LIMITS):
+        return "limited"
     if selection.for_training and not selection.mixed:
         if selection.tenant is None and row.tenant != NO_TENANT:
             return "tenants"
