@@ -6,15 +6,18 @@ from typing import TypeVar
 from langchain_core import documents
 from langchain_core.messages import AIMessage, BaseMessage
 
-from inms.plugin import Document, Run, RunContext, ToolCall, as_document, without_injection
+from inms.plugin import Document, Injection, Run, RunContext, ToolCall, as_document, without_injection
 from langchain_inms.chain_inspection import template_text
-from langchain_inms.extraction import FRAMEWORK_KEYS, HISTORY_KEYS
+from langchain_inms.extraction import FRAMEWORK_KEYS, HISTORY_KEYS, QUESTION_KEYS
 from langchain_inms.internals import is_structured_output
 from langchain_inms.messages import as_messages, is_system, question_index, system_text
 from langchain_inms.observations import FilledPrompt, ModelCall, Observation, Thread
 from langchain_inms.tool_results import is_handoff, results_in
 
 T = TypeVar("T")
+
+# LangChain's agents and parsers fill these variables with instructions that are the same for every user.
+_INSTRUCTION_KEYS = ("tools", "tool_names", "format_instructions")
 
 
 def build_context(observed: Sequence[Observation], question: str, task: ModelCall | None) -> RunContext:
@@ -30,7 +33,9 @@ class _Builder:
         self._calls = self._all(ModelCall)
         self._memories = [hit for run in self._all(Run) for hit in run.memories]
         self._own_texts = [*self._all(str), *map(as_document, self._memories)]
-        self._replies = {call.reply.strip() for call in self._calls}
+        self._examples = {text for turn in Injection("turns", tuple(self._memories)).turns for text in turn}
+        # What models have written so far in this run. It comes from their own prompts, which are reported already.
+        self._replies: set[str] = set()
         self._history: dict[str, None] = {}
 
     def build(self, task: ModelCall | None) -> RunContext:
@@ -44,6 +49,7 @@ class _Builder:
             self._add_messages(call)
             if system not in context.system_text and not (call.prompt and call.prompt.is_complete):
                 self._add_value("system message", system)
+            self._replies.add(call.reply.strip())
         context.history = list(self._history)
         output_tools = self._add_tool_results()
         if task := task or next(reversed(self._calls), None):
@@ -66,15 +72,21 @@ class _Builder:
 
     def _add_variables(self, prompt: FilledPrompt) -> None:
         for name, value in prompt.variables.items():
-            if name in FRAMEWORK_KEYS or value is None:
+            if name in (*FRAMEWORK_KEYS, *_INSTRUCTION_KEYS) or value is None:
                 continue
             if isinstance(value, list) and (messages := _conversation(name, value, prompt)):
                 self._add_history(message for message in messages if not is_system(message))
             elif name in HISTORY_KEYS:
                 self._history |= {text: None for text in [self._unreported(_as_text(value))] if text}
-            # A part of the question is not a value, unless the question is itself the filled-in template.
-            elif (text := _as_text(value)) not in self._question or self._question in (prompt.output or ()):
-                self._add_value(str(name), "" if text == self._question else self._unreported(text))
+            elif not self._is_question(name, text := _as_text(value).strip(), prompt):
+                rest = self._unreported(text)
+                # Once the documents are taken out of `{context}`, what is left is not a document.
+                self._add_value(str(name) if rest == text else "other text", rest)
+
+    def _is_question(self, name: str, text: str, prompt: FilledPrompt) -> bool:
+        """A wrapped model's question is the whole filled-in template, so there a part of it may be a value."""
+        is_whole_template = self._question in (prompt.output or ()) and text != self._question.strip()
+        return text in self._question and (name in QUESTION_KEYS or not is_whole_template)
 
     def _add_messages(self, call: ModelCall) -> None:
         """Add the text that no template accounts for, such as a record that the program's own code put in."""
@@ -84,7 +96,7 @@ class _Builder:
             return
         asked = question_index(call.messages) if call.is_formatted else None
         for at, message in enumerate(call.messages):
-            if is_system(message) or message.text in templated:
+            if is_system(message) or message.type == "tool" or message.text in templated:
                 continue
             if at != asked:
                 self._add_history([message])
@@ -98,13 +110,11 @@ class _Builder:
             is_step = message.type in ("tool", "function") or (
                 isinstance(message, AIMessage) and text.strip() in self._replies
             )
-            is_example = any(text == hit.answer or text.startswith(hit.prompt) for hit in self._memories)
-            if text and text != self._question and not (is_step or is_example):
+            if text and text != self._question and not is_step and text not in self._examples:
                 self._history[text] = None
 
     def _add_value(self, name: str, text: str) -> None:
         values = self._context.values
-        # What a model wrote in this run comes from its own prompt, which is reported already.
         if any(map(str.isalnum, text)) and text not in self._replies and text not in values.values():
             values[f"{name} {len(values)}" if name in values else name] = text
 
@@ -112,7 +122,13 @@ class _Builder:
         """Add the results that were seen as runs or as messages. Return the tools that carry structured output."""
         calls = self._all(ToolCall)
         earlier: list[ToolCall] = []
-        for messages in (found.messages for found in self._observed if isinstance(found, ModelCall | Thread)):
+        read: set[int] = set()
+        for found in reversed(self._observed):
+            # An agent's last prompt usually holds all of its earlier ones.
+            if not isinstance(found, ModelCall | Thread) or read.issuperset(map(id, found.messages)):
+                continue
+            messages = found.messages
+            read.update(map(id, messages))
             asked = question_index(messages) or 0
             earlier += results_in(messages[:asked])
             calls += [call for call in results_in(messages[asked:]) if not _is_among(call, calls)]

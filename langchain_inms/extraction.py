@@ -15,7 +15,7 @@ from langchain_inms.messages import as_messages, has_media, user_texts
 
 Key: TypeAlias = str | Callable[[Any], Any] | None
 
-_QUESTION_KEYS = ("input", "question", "query", "human_input", "user_input", "prompt", "messages")
+QUESTION_KEYS = ("input", "question", "query", "human_input", "user_input", "prompt", "messages")
 _ANSWER_KEYS = ("structured_response", "parsed", "output", "answer", "response", "result", "text", "messages")
 HISTORY_KEYS = ("history", "chat_history", "messages")
 FRAMEWORK_KEYS = ("intermediate_steps", "agent_scratchpad", "source_documents", "full_generation", "stop")
@@ -55,7 +55,7 @@ class Extractor:
             value = inputs
         else:
             ignored = (*ignored, "history", "chat_history")
-            value = _pick(fields, self.input_key, _QUESTION_KEYS, ignored, "question", "input_key")
+            value = _pick(fields, self.input_key, QUESTION_KEYS, ignored, "question", "input_key")
         if isinstance(value, dict):
             value = [value]
         messages = as_messages(value)

@@ -91,6 +91,8 @@ class INMSMemory(BaseMemory):
     _link: Link = PrivateAttr()
     _histories: dict[_Speakers, BaseChatMessageHistory] = PrivateAttr(default_factory=dict)
     _first_caller: dict[_Speakers, _Speakers] = PrivateAttr(default_factory=dict)
+    # By the id of a history, which may not be hashable: the tools behind its answers.
+    _tools_used: dict[int, set[str]] = PrivateAttr(default_factory=dict)
     _loaded_by_hand: Turn | None = None
 
     def __init__(
@@ -186,13 +188,18 @@ class INMSMemory(BaseMemory):
             inputs[self.memory_key] = loaded.plain
         turn = loaded.turn if isinstance(loaded, _Loaded) else self._turn_by_hand(inputs)
         with tracking.log_unexpected_errors(turn):
+            # If the turn is attached to a chain's run, the tracker follows it and ends it with that run.
+            is_by_hand = turn.id is None and not inside_judge()
+            if is_by_hand:
+                turn.observed += recent_calls.behind(turn.read_answer(outputs) or "")
             if self.keep_history and turn.question:
-                self._history(turn).add_messages(
+                history = self._history(turn)
+                history.add_messages(
                     [HumanMessage(turn.question.text), AIMessage(turn.read_answer(outputs) or "")]
                 )
-            # If the turn is attached to a chain's run, the tracker ends it with that run.
-            if turn.id is None and not inside_judge():
-                turn.observed += recent_calls.behind(turn.read_answer(outputs) or "")
+                if tools := {call.name for call in turn.context().tool_calls}:
+                    self._tools_used.setdefault(id(history), set()).update(tools)
+            if is_by_hand:
                 turn.end(outputs)
 
     def clear(self) -> None:
@@ -200,6 +207,7 @@ class INMSMemory(BaseMemory):
         self.chat_memory.clear()
         self._histories.clear()
         self._first_caller.clear()
+        self._tools_used.clear()
 
     def _turn(self, settings: dict[str, Any]) -> Turn:
         return Turn(self._link, Extractor(self.input_key, self.output_key), settings)
@@ -217,7 +225,7 @@ class INMSMemory(BaseMemory):
         """Return the turn for a direct call to `save_context`: the one last loaded, if it matches."""
         turn, loaded = self._turn(propagation.current_settings()), self._loaded_by_hand
         self._loaded_by_hand = None
-        self._read_question(turn, inputs, None, self._history(turn).messages)
+        self._read_question(turn, inputs, None, self._earlier_messages(turn))
         return loaded if loaded and (loaded.question, loaded.config) == (turn.question, turn.config) else turn
 
     def _history(self, turn: Turn) -> BaseChatMessageHistory:
@@ -239,6 +247,15 @@ class INMSMemory(BaseMemory):
             return self.chat_memory
         return self._histories.setdefault(asked, _History())
 
+    def _earlier_messages(self, turn: Turn) -> list[BaseMessage]:
+        """Return the turn's history, and tell the turn which tools its answers came from."""
+        history = self._history(turn)
+        messages = list(history.messages)
+        if not messages:
+            self._tools_used.pop(id(history), None)
+        turn.earlier_tools = frozenset(self._tools_used.get(id(history), ()))
+        return messages
+
     def _read_question(
         self, turn: Turn, inputs: dict[str, Any], chain: Any, history: list[BaseMessage]
     ) -> None:
@@ -255,7 +272,7 @@ class INMSMemory(BaseMemory):
     def _load(self, inputs: dict[str, Any], turn: Turn, chain: Any, *, recall: bool = True) -> _Loaded:
         has_slot, wants_messages = slot_in(chain, self.memory_key)
         takes_messages = wants_messages if self.return_messages is None else self.return_messages
-        history = list(self._history(turn).messages)
+        history = self._earlier_messages(turn)
         if inputs:
             self._read_question(turn, inputs, chain, history)
         block = ""

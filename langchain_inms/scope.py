@@ -59,7 +59,8 @@ class Scope:
 
     def mentions(self, owner: str) -> bool:
         """Whether a call named this owner, or said that it has none, as with `inms_tenant=None`."""
-        return owner in self.settings or any(name == owner for _, name in self.entries)
+        names = {*self.settings, *(name for _, name in self.entries)}
+        return owner in names or (owner == "user" and USER_ID in names)
 
     def with_unknown(self, owners: Iterable[str]) -> Scope:
         """Return this scope, with these owners marked as unknown."""

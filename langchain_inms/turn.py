@@ -59,6 +59,9 @@ class Turn:
     observed: list[Observation] = field(default_factory=list)
     # The first expected call. Later runs can compare only what they know at the same point.
     task: ModelCall | None = None
+    # The tools behind earlier answers, where the history keeps only the answers' text.
+    earlier_tools: frozenset[str] = frozenset()
+    recalled: bool = False
 
     # Collected from the runs within this turn, other than those within tools.
     earlier: list[str] = field(default_factory=list)
@@ -127,7 +130,9 @@ class Turn:
     def context(self) -> RunContext:
         """Return what the turn's models have had before them so far."""
         own = [self.run] if self.run else []
-        return build_context([*own, *self.inherited, *self.observed], self._text, self.task)
+        context = build_context([*own, *self.inherited, *self.observed], self._text, self.task)
+        context.earlier_tools |= self.earlier_tools
+        return context
 
     def expect(self, call: ModelCall) -> None:
         """Note a model call that is about to be made, so that the memories can suit it."""
@@ -137,7 +142,10 @@ class Turn:
     def recall(self, *, plain_chat: bool) -> Injection:
         """Return the memories for the expected model call."""
         run = self.ensure_run()
-        self._update_context(run)
+        # The pool is asked only once.
+        if not self.recalled:
+            self.recalled = True
+            self._update_context(run)
         return run.recall(plain_chat=plain_chat)
 
     def end(self, outputs: Any, failure: str | None = None) -> None:

@@ -20,6 +20,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from packaging.version import Version
 
 from langchain_inms import INMSRetriever, internals, run_tree, tracking
+from tests.contract.langchain_models import ScriptedChat, tool_call
 from tests.contract.langchain_rows import SyncOnlyChain, chat_prompt, weather
 from tests.langchain_plugin.helpers import QUESTION, asking
 
@@ -208,6 +209,13 @@ def test_is_summary_recognises_the_middlewares_message(llm):
     conversation = {"messages": [("user", "Hello."), ("ai", "Hello."), ("user", QUESTION)]}
     messages = create_agent(llm, middleware=[summarise]).invoke(conversation)["messages"]
     assert [internals.is_summary(message) for message in messages] == [True, False, False]
+
+
+def test_is_structured_output_recognises_the_agents_message(script):
+    schema = {"title": "Plan", "type": "object", "properties": {"city": {"type": "string"}}}
+    llm = ScriptedChat(script=script, replies=[tool_call("Plan", city="Visby")])
+    messages = create_agent(llm, response_format=schema).invoke(asking())["messages"]
+    assert internals.is_structured_output(messages[-1].text)
 
 
 def test_is_lcel_class_covers_the_containers_only(llm):
