@@ -13,6 +13,8 @@ def build(row, script):
     drivers = []
 
     def build(pool, **arguments):
+        # These tests are not about what is private, so the answers of the rows' agents are shared.
+        arguments = {"public_tools": ["weather", "forecast"]} | arguments
         drivers.append(row.build(script, pool=pool, **arguments))
         return drivers[-1]
 

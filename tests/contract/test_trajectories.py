@@ -29,12 +29,14 @@ from tests.contract.tool_agents import AGENTS, FUNCTION, LANGCHAIN, REACT, find_
 
 agents = pytest.mark.parametrize("row", AGENTS, ids=str)
 main_agents = pytest.mark.parametrize("row", [LANGCHAIN, FUNCTION, REACT], ids=str)
+# With public tools, steps are recorded with their values.
+SHARES_STEPS = {"trajectories": True, "public_tools": "*"}
 
 
 @pytest.fixture
 def run(row, script, pool):
     def run(*moves, task=TASK, mode=None, **options):
-        options = {"pool": pool, "trajectories": True, "strict": True} | options
+        options = {"pool": pool, "strict": True} | SHARES_STEPS | options
         driver = row.build(script, planned(*moves), **options)
         ask(driver, task, mode or row.modes[0])
         return driver
@@ -69,7 +71,7 @@ def test_an_agent_that_knows_nothing_follows_anothers_steps(row, follower, run, 
 
     run([FIND], [TRACK], ANSWER)
     assert judged(pool)
-    ask(follower.build(script, follow, pool=pool, trajectories=True, agent="pupil"), LIKE_TASK, "ainvoke")
+    ask(follower.build(script, follow, pool=pool, agent="pupil", **SHARES_STEPS), LIKE_TASK, "ainvoke")
     assert recorded(pool) == [STEPS, STEPS]
 
 
@@ -184,7 +186,7 @@ def test_a_cancelled_run_leaves_no_steps(row, pool, script):
 @agents
 def test_one_tenants_steps_guide_that_tenant_alone(row, pool, script):
     brain = planned([FIND], [TRACK], ANSWER, *["I will look into it tomorrow."] * 3)
-    driver = row.build(script, brain, pool=pool, trajectories=True, strict=True)
+    driver = row.build(script, brain, pool=pool, strict=True, **SHARES_STEPS)
     ask(driver, TASK, "ainvoke", config={"tenant": "north"})
     assert [record.tenant for record in trajectories(pool)] == ["north"]
 
@@ -197,7 +199,7 @@ def test_one_tenants_steps_guide_that_tenant_alone(row, pool, script):
 
 @main_agents
 def test_a_second_task_in_a_conversation_has_only_its_own_steps(row, pool, script):
-    driver = row.build(script, planned([FIND], ANSWER, [TRACK], ANSWER), pool=pool, trajectories=True)
+    driver = row.build(script, planned([FIND], ANSWER, [TRACK], ANSWER), pool=pool, **SHARES_STEPS)
     for task in (TASK, "Which depot holds order 4417 today?"):
         ask(driver, task, "ainvoke")
     assert recorded(pool) == [STEPS[:1], [Step("", STEPS[1].action)]]

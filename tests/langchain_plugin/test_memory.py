@@ -156,7 +156,8 @@ def test_a_react_agent_with_a_string_prompt_stores_its_final_answer_alone(pool, 
     ]
     prompt = PromptTemplate.from_template("{tools} {tool_names}\n{history}\n{input}\n{agent_scratchpad}")
     agent = create_react_agent(ScriptedChat(script=script, replies=replies), [weather], prompt)
-    AgentExecutor(agent=agent, tools=[weather], memory=INMSMemory(pool=pool)).invoke({"input": QUESTION})
+    memory = INMSMemory(pool=pool, public_tools=["weather"])
+    AgentExecutor(agent=agent, tools=[weather], memory=memory).invoke({"input": QUESTION})
     assert sent(script).count(TAUGHT[1]) == 1
     assert pairs(pool) == [(QUESTION, ANSWER)]
 

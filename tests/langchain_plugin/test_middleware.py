@@ -48,10 +48,11 @@ def agent_of(request, pool):
     """Makes an agent whose pairs are stored by a middleware, or else by a handler."""
 
     def agent_of(llm, tools=(), middleware=(), **options):
+        settings = {"pool": pool, "public_tools": ["weather", "ask_scout"]}
         if request.param == "middleware":
-            return create_agent(llm, tools, middleware=[*middleware, INMSMiddleware(pool=pool)], **options)
+            return create_agent(llm, tools, middleware=[*middleware, INMSMiddleware(**settings)], **options)
         agent = create_agent(llm, tools, middleware=middleware, **options)
-        return agent.with_config(callbacks=[INMSCallbackHandler(pool=pool)])
+        return agent.with_config(callbacks=[INMSCallbackHandler(**settings)])
 
     return agent_of
 
@@ -60,9 +61,8 @@ def test_every_model_call_of_a_tool_loop_gets_the_same_memories_and_one_pair_is_
     pool, llm, script, taught
 ):
     run_id = uuid.uuid4()
-    state = create_agent(llm, [weather], middleware=[INMSMiddleware(pool=pool)]).invoke(
-        asking(), {"run_id": run_id}
-    )
+    middleware = INMSMiddleware(pool=pool, public_tools=["weather"])
+    state = create_agent(llm, [weather], middleware=[middleware]).invoke(asking(), {"run_id": run_id})
     first, second = script.calls
     assert second[: len(first)] == first
     assert sent(script).count(TAUGHT[1]) == 1

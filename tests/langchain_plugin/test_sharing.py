@@ -291,7 +291,8 @@ def template_with_wrapped_model(llm, pool, days):
 
 
 def template_with_memory(llm, pool, days):
-    return with_contract(days) | LLMChain(llm=llm, prompt=WITH_CONTEXT, memory=INMSMemory(pool=pool))
+    prompt = ChatPromptTemplate([("system", "Answer from this: {context}"), ("user", "{history}\n{input}")])
+    return with_contract(days) | LLMChain(llm=llm, prompt=prompt, memory=INMSMemory(pool=pool))
 
 
 def agent_that_retrieves_for_its_prompt(llm, pool, days):
@@ -416,7 +417,7 @@ def customer_in_a_wrapped_models_prompt(llm, pool, facts):
 
 
 def customer_in_a_classic_prompt(llm, pool, facts):
-    prompt = ChatPromptTemplate([("system", "{facts}"), HISTORY, ("user", "{input}")]).partial(facts=facts)
+    prompt = ChatPromptTemplate([("system", "{facts}"), ("user", "{history}\n{input}")]).partial(facts=facts)
     return LLMChain(llm=llm, prompt=prompt, memory=INMSMemory(pool=pool))
 
 

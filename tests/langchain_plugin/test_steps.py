@@ -21,7 +21,7 @@ class Place(BaseModel):
 def agent_of(pool, script):
     def agent_of(*moves, **options):
         return langchain_agent(
-            script, planned(*moves), pool=pool, trajectories=True, strict=True, **options
+            script, planned(*moves), pool=pool, trajectories=True, public_tools="*", strict=True, **options
         ).runnable
 
     return agent_of

@@ -285,7 +285,8 @@ async def test_a_streaming_agent_executor_passes_its_tenant_to_its_tools(pool, s
 
     prompt = chat_prompt(("placeholder", "{history}")) + MessagesPlaceholder("agent_scratchpad")
     agent = create_tool_calling_agent(ScriptedChat(script=script, calls_tools=True), [weather], prompt)
-    executor = AgentExecutor(agent=agent, tools=[weather], memory=INMSMemory(pool=pool))
+    memory = INMSMemory(pool=pool, public_tools=["weather"])
+    executor = AgentExecutor(agent=agent, tools=[weather], memory=memory)
     stream = getattr(executor, mode)({"input": QUESTION}, as_tenant("north"))
     assert list(stream) if mode == "stream" else [chunk async for chunk in stream]
     assert seen == stored_tenants(pool) == ["north"]

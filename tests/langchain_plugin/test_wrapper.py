@@ -94,7 +94,9 @@ def test_the_form_can_be_chosen(pool, llm, script, taught):
 
 
 def test_a_tool_loop_on_a_wrapped_model_leaves_one_pair(pool, script, taught):
-    model = with_shared_memory(ScriptedChat(script=script, calls_tools=True), pool=pool)
+    model = with_shared_memory(
+        ScriptedChat(script=script, calls_tools=True), pool=pool, public_tools=["weather"]
+    )
     create_agent(model, [weather]).invoke(asking())
     assert [sent(script, call).count("<shared_memory>") for call in (0, 1)] == [1, 1]
     assert pairs(pool) == [(QUESTION, ANSWER)]
