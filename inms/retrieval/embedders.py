@@ -1,8 +1,9 @@
 """One face for every kind of embedder: loaded on first use, normalised, with recent texts cached."""
 
+import re
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeAlias
@@ -10,15 +11,31 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from inms.errors import InmsError, ModelError, SettingsError, describe, import_extra
+from inms.retrieval.long_texts import normalised, whole_vector
 from inms.runtime import forking
 from inms.runtime.executor import resolved
+from inms.runtime.failures import logger
+from inms.text.templates import size_in_bytes
 from inms.types import Vectors
 
 DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"
-_ONNX_WEIGHTS = {DEFAULT_EMBEDDER: "onnx/model.onnx", f"{DEFAULT_EMBEDDER}-int8": "onnx/model_quantized.onnx"}
+_DEFAULT_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+_DEFAULT_WEIGHTS = {
+    DEFAULT_EMBEDDER: "onnx/model.onnx",
+    f"{DEFAULT_EMBEDDER}-int8": "onnx/model_quantized.onnx",
+}
+# That repository has no sentence-transformers config to state it.
+_DEFAULT_MAX_TOKENS = 256
+# These families were trained with a prefix that only their model cards mention.
+_PREFIXES_BY_NAME = {
+    r"\be5-(small|base|large)\b(?!-instruct)": "query: ",
+    r"\bnomic-embed-text": "search_query: ",
+}
 _OBJECT = "object:"
 # Far past what the default model reads, and within what hosted ones take.
 _MAX_CHARS = 6_000
+# Any model reads this much: about 100 tokens.
+_ALWAYS_READ_BYTES = 400
 # A run's prompt is embedded for its recall, and found here when its pair is stored.
 _CACHED_TEXTS = 2_048
 
@@ -27,8 +44,12 @@ Encode: TypeAlias = Callable[[list[str]], Any]
 
 class _Model(NamedTuple):
     documents: Encode
-    # The same vectors, for one text that someone is waiting on.
+    # The same vectors, for texts that someone is waiting on.
     query: Encode
+    # Prompts are compared with prompts, so every text gets the same prefix.
+    prefix: str = ""
+    # None if the model's length limit is not known.
+    reads_whole: Callable[[str], bool] | None = None
 
 
 def is_model_name(name: str) -> bool:
@@ -42,9 +63,8 @@ class TextEmbedder:
         self._model: _Model | None = None
         if isinstance(source, str):
             self.name = source.removeprefix("sentence-transformers/")
-            if self.name not in _ONNX_WEIGHTS and not find_spec("sentence_transformers"):
-                # Said now, though the import itself waits for the first use.
-                import_extra("sentence_transformers", "local")
+            if self.name not in _DEFAULT_WEIGHTS and not find_spec("sentence_transformers"):
+                _require_onnx_weights(self.name)
         else:
             self._model = _Model(*[_encode_method(source)] * 2)
             model = getattr(source, "model_name", None) or getattr(source, "model", None)
@@ -52,29 +72,56 @@ class TextEmbedder:
         self._loading = threading.Lock()
         self._caching = threading.Lock()
         self._cache: OrderedDict[str, Vectors] = OrderedDict()
+        self._reads_length: dict[int, bool] = {}
 
-    def embed(self, texts: Sequence[str]) -> Vectors:
-        return self._embed(texts, urgent=False)
+    @property
+    def prefix(self) -> str:
+        return self._loaded().prefix
+
+    def embed(self, texts: Sequence[str], urgent: bool = False) -> Vectors:
+        """A unit vector for the whole of each text. It is `urgent` if someone is waiting."""
+        vectors = self.embed_start(texts, urgent)
+        for place, text in enumerate(texts):
+            if not self.reads_whole(text):
+                vectors[place] = whole_vector(text, vectors[place], partial(self.embed_start, urgent=urgent))
+        return vectors
 
     def embed_query(self, text: str) -> Vectors:
-        vector: Vectors = self._embed([text], urgent=True)[0]
+        vector: Vectors = self.embed([text], urgent=True)[0]
         return vector
 
-    def _embed(self, texts: Sequence[str], urgent: bool) -> Vectors:
-        clipped = [text[:_MAX_CHARS] for text in texts]
+    def embed_start(self, texts: Sequence[str], urgent: bool = False) -> Vectors:
+        """The model's own vectors, which leave out whatever is past its length limit."""
+        prefix = self.prefix if texts else ""
+        return self._cached([prefix + text[:_MAX_CHARS] for text in texts], urgent)
+
+    def reads_whole(self, text: str) -> bool:
+        if len(text) > _MAX_CHARS:
+            return False
+        if (size := size_in_bytes(text)) <= _ALWAYS_READ_BYTES:
+            return True
+        if reads_whole := self._loaded().reads_whole:
+            return reads_whole(self.prefix + text)
+        # The model is tested once for each length: it reads to the end if dropping the end changes the vector.
+        if (length := size // 100) not in self._reads_length:
+            whole, shortened = self.embed_start([text, text.rstrip()[:-20]])
+            self._reads_length[length] = not np.allclose(whole, shortened, atol=1e-5)
+        return self._reads_length[length]
+
+    def _cached(self, texts: list[str], urgent: bool = False) -> Vectors:
         with self._caching:
-            found = {text: self._cache[text] for text in clipped if text in self._cache}
-        if missing := [text for text in dict.fromkeys(clipped) if text not in found]:
+            found = {text: self._cache[text] for text in texts if text in self._cache}
+        if missing := [text for text in dict.fromkeys(texts) if text not in found]:
             fresh = dict(zip(missing, self._compute(missing, urgent), strict=True))
             found |= fresh
             with self._caching:
                 self._cache.update(fresh)
                 while len(self._cache) > _CACHED_TEXTS:
                     self._cache.popitem(last=False)
-        return np.array([found[text] for text in clipped])
+        return np.array([found[text] for text in texts])
 
     def _compute(self, texts: list[str], urgent: bool) -> Vectors:
-        model = self._model or self._load()
+        model = self._loaded()
         encode = model.query if urgent else model.documents
         try:
             vectors = np.asarray(resolved(encode(texts)), np.float32)
@@ -85,10 +132,11 @@ class TextEmbedder:
                 f"The embedder {self.name} gave an array of shape {vectors.shape} for {len(texts)} texts. "
                 "It must give one vector of finite numbers for each."
             )
-        unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return unit
+        return normalised(vectors)
 
-    def _load(self) -> _Model:
+    def _loaded(self) -> _Model:
+        if self._model:
+            return self._model
         with forking.delay_forks(), self._loading:
             try:
                 self._model = self._model or _load_by_name(self.name)
@@ -103,14 +151,57 @@ class TextEmbedder:
             return self._model
 
 
-def _load_by_name(name: str) -> _Model:
-    if name in _ONNX_WEIGHTS:
-        from inms.retrieval.onnx import OnnxMiniLM
+def _require_onnx_weights(name: str) -> None:
+    """Say when the pool opens, rather than at its first use, that the model needs the extra `local`."""
+    from inms.retrieval.model_files import has_onnx_weights
 
-        onnx = OnnxMiniLM(_ONNX_WEIGHTS[name])
-        return _Model(onnx.documents, onnx.query)
-    model = import_extra("sentence_transformers", "local").SentenceTransformer(name)
-    return _Model(*[partial(model.encode, show_progress_bar=False)] * 2)
+    try:
+        needs_extra = not has_onnx_weights(name)
+    except Exception:  # noqa: BLE001 - the hub cannot say now, and loading the model will report why
+        return
+    if needs_extra:
+        import_extra("sentence_transformers", "local")
+
+
+def _load_by_name(name: str) -> _Model:
+    try:
+        if model := _load_onnx(name):
+            return model
+    except Exception as error:
+        # Offline, for example, only the torch weights may be in the cache.
+        if name in _DEFAULT_WEIGHTS or not find_spec("sentence_transformers"):
+            raise
+        logger.warning(
+            "INMS runs %s on sentence-transformers, and not on ONNX Runtime: %s", name, describe(error)
+        )
+    transformer = import_extra("sentence_transformers", "local").SentenceTransformer(name)
+    encode = partial(transformer.encode, show_progress_bar=False)
+    # It adds a default prompt by itself.
+    return _Model(
+        encode, encode, "" if transformer.default_prompt_name else _prefix(name, transformer.prompts)
+    )
+
+
+def _load_onnx(name: str) -> _Model | None:
+    from inms.retrieval.model_files import find_onnx_model
+    from inms.retrieval.onnx import OnnxModel
+
+    weights = _DEFAULT_WEIGHTS.get(name)
+    if not (files := find_onnx_model(_DEFAULT_REPOSITORY if weights else name, weights)):
+        return None
+    model = OnnxModel(files, _DEFAULT_MAX_TOKENS if weights else None)
+    if not weights:
+        # A graph that needs inputs we do not have fails here, while sentence-transformers can still take over.
+        model.documents(["test"])
+    config = files.config("config_sentence_transformers.json")
+    prompts = config.get("prompts") or {}
+    prefix = prompts.get(config.get("default_prompt_name")) or _prefix(name, prompts)
+    return _Model(model.documents, model.query, prefix, model.reads_whole)
+
+
+def _prefix(name: str, prompts: Mapping[str, str]) -> str:
+    by_name = (prefix for pattern, prefix in _PREFIXES_BY_NAME.items() if re.search(pattern, name.lower()))
+    return prompts.get("STS") or prompts.get("query") or next(by_name, "")
 
 
 def _encode_method(source: object) -> Encode:

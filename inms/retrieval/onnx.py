@@ -1,70 +1,91 @@
-"""all-MiniLM-L6-v2 on ONNX Runtime: the default embedder, with no torch."""
+"""Runs an embedding model on ONNX Runtime, with no torch, as its sentence-transformers config files describe it."""
 
+import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
+from inms.errors import MissingExtraError
+from inms.retrieval.long_texts import normalised
+from inms.retrieval.model_files import ModelFiles
 from inms.runtime import forking
 from inms.runtime.executor import DaemonExecutor
 from inms.types import Vectors
 
-_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-_SIZE = 384
-_MAX_TOKENS = 256
+_USUAL_MAX_TOKENS = 512
 _BATCH_TOKENS = 512
 # Fewer texts than this are everyday background work, which keeps to one core.
 _BULK_TEXTS = 64
 _CORES = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
+_Layer: TypeAlias = Callable[[Vectors], Vectors]
 
-def _model_file(name: str) -> str:
-    """Once a file is cached, no connection is made."""
-    cached = try_to_load_from_cache(_REPOSITORY, name)
-    return cached if isinstance(cached, str) else hf_hub_download(_REPOSITORY, name)
+# By each mode's name, and the flag that older config files set for it. Batches have no padding to mask.
+_POOLINGS: dict[tuple[str, str], _Layer] = {
+    ("cls", "cls_token"): lambda tokens: tokens[:, 0],
+    ("max", "max_tokens"): lambda tokens: tokens.max(axis=1),
+    ("mean", "mean_tokens"): lambda tokens: tokens.mean(axis=1),
+    ("lasttoken", "lasttoken"): lambda tokens: tokens[:, -1],
+}
+_ACTIVATIONS: dict[str, _Layer] = {"Identity": lambda vectors: vectors, "Tanh": np.tanh}
 
 
-class OnnxMiniLM:
+class OnnxModel:
     """ONNX Runtime's own threads wait for each other by spinning, which on a busy machine multiplies the work.
 
     So only a query, for which someone waits, uses them. Batches run on one thread each.
     """
 
-    def __init__(self, weights: str) -> None:
-        self._tokenizer = Tokenizer.from_file(_model_file("tokenizer.json"))
+    def __init__(self, files: ModelFiles, max_tokens: int | None = None) -> None:
+        self._tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_MAX_TOKENS)
-        self._weights = _model_file(weights)
+        self._tokenizer.enable_truncation(max_tokens or _max_tokens(files))
+        self._lower_case = files.config("sentence_bert_config.json").get("do_lower_case", False)
+        self._layers = _layers(files)
+        self._weights = files.weights
         self._sessions: dict[int, onnxruntime.InferenceSession] = {}
         self._loading = threading.Lock()
         self._bulk = DaemonExecutor("inms-embed", _CORES)
-        # The int8 model scales by the whole batch, so that a text's vector would depend on its neighbours.
-        self._batch_tokens = 1 if "quantized" in weights else _BATCH_TOKENS
+        # An int8 model scales by the whole batch, so that a text's vector would depend on its neighbours.
+        self._batch_tokens = 1 if "quantized" in files.weights.name else _BATCH_TOKENS
+
+    def reads_whole(self, text: str) -> bool:
+        return not self._encode(text).overflowing
 
     def query(self, texts: Sequence[str]) -> Vectors:
-        [text] = texts
-        return self._mean_of_tokens([self._tokenizer.encode(text).ids], _CORES)
+        return self._embed(texts, _CORES)
 
     def documents(self, texts: Sequence[str]) -> Vectors:
-        tokens = [self._tokenizer.encode(text).ids for text in texts]
-        vectors = np.empty((len(texts), _SIZE), np.float32)
+        return self._embed(texts, 1)
 
-        def embed(batches: list[list[int]]) -> None:
+    def _encode(self, text: str) -> Encoding:
+        return self._tokenizer.encode((text.lower() if self._lower_case else text).strip())
+
+    def _embed(self, texts: Sequence[str], threads: int) -> Vectors:
+        tokens = [self._encode(text).ids for text in texts]
+        vectors: dict[int, Vectors] = {}
+
+        def embed(batches: list[list[int]], threads: int) -> None:
             for batch in batches:
-                vectors[batch] = self._mean_of_tokens([tokens[place] for place in batch], 1)
+                vectors.update(
+                    zip(batch, self._run([tokens[place] for place in batch], threads), strict=True)
+                )
 
         batches = self._batches(tokens)
-        if len(texts) < _BULK_TEXTS:
-            embed(batches)
+        if len(texts) < _BULK_TEXTS or threads > 1:
+            embed(batches, threads)
         else:
-            for share in [self._bulk.start(partial(embed, batches[core::_CORES])) for core in range(_CORES)]:
+            for share in [
+                self._bulk.start(partial(embed, batches[core::_CORES], 1)) for core in range(_CORES)
+            ]:
                 share.result()
-        return vectors
+        return np.array([vectors[place] for place in range(len(texts))])
 
     def _batches(self, tokens: list[list[int]]) -> list[list[int]]:
         """Texts of one length go together, so that no work is spent on padding."""
@@ -73,15 +94,30 @@ class OnnxMiniLM:
             by_length.setdefault(len(ids), []).append(place)
         batches = []
         for length, places in sorted(by_length.items()):
-            size = max(1, self._batch_tokens // length)
+            size = max(1, self._batch_tokens // max(length, 1))
             batches += [places[start : start + size] for start in range(0, len(places), size)]
         return batches
 
-    def _mean_of_tokens(self, batch: list[list[int]], threads: int) -> Vectors:
-        ids = np.array(batch, np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        means: Vectors = self._session(threads).run(None, inputs)[0].mean(axis=1)
-        return means
+    def _run(self, batch: list[list[int]], threads: int) -> Vectors:
+        session, ids = self._session(threads), np.array(batch)
+        known = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.indices(ids.shape)[1],
+        }
+        inputs = {
+            wanted.name: known[wanted.name].astype(np.int32 if "int32" in wanted.type else np.int64)
+            for wanted in session.get_inputs()
+            if wanted.name in known
+        }
+        names = [output.name for output in session.get_outputs()]
+        vectors: Vectors
+        [vectors] = session.run(["sentence_embedding" if "sentence_embedding" in names else names[0]], inputs)
+        # Some graphs do their own pooling, and give a vector for each text rather than for each token.
+        for layer in self._layers if vectors.ndim == 3 else ():
+            vectors = layer(vectors)
+        return vectors
 
     def _session(self, threads: int) -> onnxruntime.InferenceSession:
         if threads not in self._sessions:
@@ -92,6 +128,69 @@ class OnnxMiniLM:
                     options.intra_op_num_threads = threads
                     options.add_session_config_entry("session.force_spinning_stop", "1")
                     self._sessions[threads] = onnxruntime.InferenceSession(
-                        self._weights, options, providers=["CPUExecutionProvider"]
+                        str(self._weights), options, providers=["CPUExecutionProvider"]
                     )
         return self._sessions[threads]
+
+
+def _max_tokens(files: ModelFiles) -> int:
+    limits = (
+        files.config("tokenizer_config.json").get("model_max_length"),
+        files.config("config.json").get("max_position_embeddings"),
+    )
+    # A tokenizer with no limit states a huge one.
+    stated = [int(limit) for limit in limits if limit and 0 < limit < 1e9]
+    own = files.config("sentence_bert_config.json").get("max_seq_length")
+    return int(own or min(stated, default=_USUAL_MAX_TOKENS))
+
+
+def _layers(files: ModelFiles) -> list[_Layer]:
+    """What turns the tokens' vectors into the text's. With no config it is their mean, as in sentence-transformers."""
+    layers: list[_Layer] = []
+    for module in files.config("modules.json"):
+        kind, path = module["type"].rpartition(".")[2], module["path"]
+        if kind == "Pooling":
+            layers.append(_pooling(files.config(f"{path}/config.json")))
+        elif kind == "Dense":
+            layers.append(_dense(files, path))
+        elif kind == "Normalize":
+            layers.append(normalised)
+        elif kind != "Transformer":
+            raise _unsupported(f"{kind} module")
+    return layers or [_POOLINGS["mean", "mean_tokens"]]
+
+
+def _pooling(config: dict[str, object]) -> _Layer:
+    flags = [key for key, value in config.items() if key.startswith("pooling_mode_") and value]
+    for (mode, flag), pooling in _POOLINGS.items() if config.get("include_prompt", True) else ():
+        if config.get("pooling_mode") in (mode, [mode]) or flags == [f"pooling_mode_{flag}"]:
+            return pooling
+    raise _unsupported(f"pooling, {config},")
+
+
+def _dense(files: ModelFiles, path: str) -> _Layer:
+    activation = files.config(f"{path}/config.json").get("activation_function", "Tanh").rpartition(".")[2]
+    file = files.folder / path / "model.safetensors"
+    if activation not in _ACTIVATIONS or not file.is_file():
+        raise _unsupported(f"module {path}")
+    # A safetensors file is the length of a JSON header, the header, and then the tensors' bytes.
+    content = file.read_bytes()
+    data_start = 8 + int.from_bytes(content[:8], "little")
+    header, data = json.loads(content[8:data_start]), content[data_start:]
+
+    def tensor(name: str) -> Vectors:
+        if header[name]["dtype"] != "F32":
+            raise _unsupported(f"module {path}")
+        return np.frombuffer(data[slice(*header[name]["data_offsets"])], "<f4").reshape(header[name]["shape"])
+
+    weight, bias = (
+        tensor("linear.weight"),
+        tensor("linear.bias") if "linear.bias" in header else np.float32(0),
+    )
+    return lambda vectors: _ACTIVATIONS[activation](vectors @ weight.T + bias)
+
+
+def _unsupported(part: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"The embedding model's {part} needs sentence-transformers, which comes with the extra inms[local]."
+    )

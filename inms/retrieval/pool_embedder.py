@@ -11,7 +11,8 @@ from inms.ledger.changes import Changes
 from inms.ledger.database import Database
 from inms.ledger.tables import AnyRow, pack, pairs, staged_vectors, state, unpack
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder, is_model_name
-from inms.runtime.failures import report
+from inms.retrieval.languages import LanguageCheck
+from inms.runtime.failures import report, warn_once
 from inms.types import OPERATOR, Vectors
 
 # Objects are told apart by what they make of this, so one model passes through either framework's wrapper.
@@ -33,17 +34,42 @@ class PoolEmbedder(TextEmbedder):
         """
         self._database = database
         self._checked: str | None = None
+        self._pool_probe: bytes | None = None
+        self._prefixes: dict[bytes, str] = {}
         embedding_id, name, _ = self._recorded()
         self._lacks_object = source is None and bool(name) and not is_model_name(name)
         if source is None:
             source = DEFAULT_EMBEDDER if self._lacks_object else name or DEFAULT_EMBEDDER
         super().__init__(source)
+        self._languages = LanguageCheck(self.name, self.embed_start)
         if embedding_id and not check_later:
             try:
                 self.check(embedding_id)
             except ModelError as error:
                 # The embedder is down, not wrong. It is checked again when it is first used.
                 report("embedder", error)
+
+    @property
+    def prefix(self) -> str:
+        """The model's prefix, unless the pool's probe shows that its vectors were made without it."""
+        prefix, probe = super().prefix, self._pool_probe
+        if not prefix or not probe:
+            return prefix
+        if probe not in self._prefixes:
+            ours, theirs = self._cached([prefix + PROBE, PROBE]), unpack([probe])[0]
+            is_unprefixed = ours.shape[1:] == theirs.shape and ours[1] @ theirs > max(ours[0] @ theirs, 0.9)
+            self._prefixes[probe] = "" if is_unprefixed else prefix
+            if is_unprefixed:
+                warn_once(
+                    f"{self.name} works best with the prefix {prefix!r}. The pool was embedded without it, so "
+                    f"INMS leaves it out. To add it, run: inms reembed {self.name}"
+                )
+        return self._prefixes[probe]
+
+    def embed(self, texts: Sequence[str], urgent: bool = False) -> Vectors:
+        vectors = super().embed(texts, urgent)
+        self._languages.observe(texts)
+        return vectors
 
     def recorded_name(self) -> str | None:
         return self._recorded()[1]
@@ -65,6 +91,7 @@ class PoolEmbedder(TextEmbedder):
             return embedding_id
         self._checked = None
         embedding_id, name, probe = self._recorded()
+        self._pool_probe = probe
         if self._lacks_object and not is_model_name(name):
             raise EmbedderMismatchError(
                 f"The pool at {self._database.location} was embedded by {name}. Pass such an object as embedder=, "
@@ -90,7 +117,7 @@ class PoolEmbedder(TextEmbedder):
         return ours.shape == theirs.shape and float(ours @ theirs) >= _SAME_MODEL_COSINE
 
     def _probe(self) -> Vectors:
-        probe: Vectors = self.embed([PROBE])[0]
+        probe: Vectors = self.embed_start([PROBE])[0]
         return probe
 
     def _recorded(self) -> tuple[str, str, bytes]:
@@ -108,7 +135,8 @@ class Reembedding:
         self._embedder = embedder
         self._probe = probe = embedder.embed([PROBE])[0]
         # Two objects can share a name, so staged work is matched by the probe's signs as well.
-        self._target = embedder.name + " " + "".join("+" if value > 0 else "-" for value in probe[:32])
+        signs = "".join("+" if value > 0 else "-" for value in probe[:32])
+        self._target = f"{embedder.name} {embedder.prefix}{signs}"
         staged = exists().where(
             staged_vectors.c.pair_id == pairs.c.id, staged_vectors.c.target == self._target
         )
