@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from inms.access.audiences import EVERYONE, user_audience
 from inms.access.control import AccessControl, WritePermission
 from inms.access.policy import Policy
 from inms.access.rights import Actor, SpaceRules
@@ -18,6 +19,7 @@ from inms.ingest.secrets import without_secrets
 from inms.ingest.trajectories import junk_trajectory_reason
 from inms.limits import (
     checked_confidence,
+    checked_expiry,
     checked_ids,
     checked_name,
     checked_note,
@@ -48,7 +50,7 @@ class Admission:
     def admit(self, offered: Sequence[Pair], submission: Submission, worker_id: str) -> list[Pair | Verdict]:
         """Store one writer's pairs, all for one domain, tenant and space.
 
-        Each comes back as the stored pair that now waits for the judge, or as its verdict.
+        For each, returns the stored pair if it now waits for the judge, and otherwise its verdict.
         """
         first, rules = offered[0], self._access.rules()
         try:
@@ -111,7 +113,7 @@ def rejection_reason(pair: Pair | Record) -> str | None:
 
 
 def missing_tenant(pair: Pair, submission: Submission, has_tenants: Callable[[str], bool]) -> str | None:
-    """Why the pair must name a tenant, or None. In a domain that has tenants, naming none is usually a slip."""
+    """Why the pair must name a tenant, or None. In a domain that has tenants, naming none is usually a mistake."""
     if pair.tenant != NO_TENANT or submission.common or not has_tenants(pair.domain):
         return None
     return (
@@ -150,10 +152,11 @@ def new_pair(
     tenant, model, evidence = options.get("tenant"), options.get("model"), options.get("evidence")
     if options.get("common") and tenant is not None:
         raise InputError(f"A pair cannot be both common and for the tenant {tenant!r}. Pass one of the two.")
+    user = None if options.get("user") is None else checked_name(options["user"], "user")
     premises = checked_ids(options.get("derived_from", ()), "derived_from")
     return Pair(
         id=uuid.uuid4().hex,
-        # A pool that stored what it had injected would feed on itself.
+        # Otherwise injected memories would be stored again, as part of the new prompt.
         prompt=without_injection(checked_text(prompt, "prompt")),
         answer=checked_text(answer, "answer"),
         author=author,
@@ -163,6 +166,10 @@ def new_pair(
         model=None if model is None else checked_name(model, "model"),
         sources=tuple(dict.fromkeys(checked_ids(options.get("sources", ()), "sources") + premises)),
         derived_from=premises,
+        user=user,
+        audience=user_audience(user) if user else EVERYONE,
+        sharing="user" if user else None,
+        expires_at=checked_expiry(options.get("expires"), created_at),
         space=checked_space(space if options.get("space") is None else options["space"], author),
         confidence=checked_confidence(options.get("confidence"), "confidence"),
         evidence=None if evidence is None else checked_note(evidence, "evidence").strip() or None,
