@@ -66,7 +66,8 @@ class TextEmbedder:
             if self.name not in _DEFAULT_WEIGHTS and not find_spec("sentence_transformers"):
                 _require_onnx_weights(self.name)
         else:
-            self._model = _Model(*[_encode_method(source)] * 2)
+            encode = _encode_method(source)
+            self._model = _Model(encode, encode)
             model = getattr(source, "model_name", None) or getattr(source, "model", None)
             self.name = _OBJECT + type(source).__name__ + (f"({model})" if isinstance(model, str) else "")
         self._loading = threading.Lock()

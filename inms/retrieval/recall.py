@@ -11,6 +11,7 @@ from inms.access.scope import Scope
 from inms.ledger.changes import State
 from inms.ledger.records import RecordReader
 from inms.limits import MAX_TEXT_CHARS, without_unstorable
+from inms.retrieval.matching import matching_pairs
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures
@@ -76,9 +77,8 @@ class Recall:
             return [], []
         self._embedder.check(state.embedding_id)
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
-        vector = self._embedder.embed_query(prompt)
         limit = self._reranker.candidates_for(k, discounted=bool(scope.preference.discount))
-        nearest = self._search.nearest(state, vector, scope, limit, prompt=prompt)
+        vector, nearest = matching_pairs(self._search, self._embedder, state, prompt, scope, limit)
         try:
             discounts = self.discounts(nearest, scope)
             return self._reranker.rank(state, prompt, vector, nearest, discounts), nearest

@@ -21,6 +21,7 @@ from inms.index.sync import FILTERED_FIELDS, Index
 from inms.ledger.changes import State
 from inms.ledger.database import Database
 from inms.ledger.tables import pairs, unpack
+from inms.limits import MAX_K
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Vectors
@@ -70,7 +71,7 @@ _STATUS = _FIELDS.index("status")
 _PARTITION = itemgetter(*map(_FIELDS.index, Partition._fields))
 # Adding "" makes SQLite use the index on seq or id. Otherwise it would choose another index and sort.
 _ACCEPTED = select(*_COLUMNS[:-2]).where(pairs.c.status + "" == "accepted", pairs.c.kind + "" == "pair")
-_WITH_PROMPT = select(pairs.c.id, pairs.c.status, *(pairs.c[name] for name in Partition._fields)).where(
+_WITH_PROMPT = select(*pairs.c["seq", "id", "status", *Partition._fields]).where(
     pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")),
     or_(pairs.c.tenant == NO_TENANT, pairs.c.tenant == bindparam("tenant")),
 )
@@ -103,7 +104,7 @@ class Search:
         """Nearest first: `limit` of them or, with the index or a filter, at least half if the scope has them.
 
         `before` allows only pairs accepted before that seq; where the index is used, fewer may then come back.
-        Pairs with exactly this `prompt` are never missed, which Chroma's approximate search cannot promise.
+        Pairs with exactly this `prompt` come first, even where others tie with them or Chroma would miss them.
         """
         query = _Query(state, vector, limit, before, narrowing_conditions(self._database, scope))
         if any(scope.audiences):
@@ -112,15 +113,18 @@ class Search:
         found = self._from_memory(query, {place: table for place, table in tables.items() if table})
         if large := [place for place, table in tables.items() if table is None]:
             indexed, watermark = self._from_index(query, large)
-            near = self._with_prompt(prompt, scope, large)[:limit] if prompt is not None else []
-            if watermark < state.head:
-                near += self._scan(query, large, watermark)
+            near = self._scan(query, large, watermark) if watermark < state.head else []
             found += indexed + self._fetch(query, _best(near, limit), large)
         if scope.handed:
             found += self._handed(query, scope)
         # On a tie, the newest comes first.
         candidates = {candidate.id: candidate for candidate in found}.values()
-        return sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)[:limit]
+        nearest = sorted(candidates, key=lambda c: (c.similarity, c.seq), reverse=True)
+        if prompt is not None and (same := self._with_prompt(query, prompt, scope, list(tables))):
+            # Rounding can put another pair's cosine just above 1.
+            others = (c._replace(similarity=min(c.similarity, 1.0)) for c in nearest if c.id not in same)
+            nearest = [*same.values(), *others]
+        return nearest[:limit]
 
     def accepted_after(self, seq: int, head: int, limit: int, domain: str | None = None) -> list[Candidate]:
         """Pairs in the order in which they were accepted, whoever may read them."""
@@ -179,10 +183,16 @@ class Search:
             for near in self._exact.scan(place, query.wanted, query.vector, query.limit, after, query.before)
         ]
 
-    def _with_prompt(self, prompt: str, scope: Scope, places: list[Partition]) -> list[Near]:
+    def _with_prompt(
+        self, query: _Query, prompt: str, scope: Scope, places: list[Partition]
+    ) -> dict[str, Candidate]:
+        """Pairs whose prompt differs at most in case and spacing: exact ones first, and then the newest."""
         least, greatest = fingerprint_range(prompt)
         rows = self._database.rows(_WITH_PROMPT, least=least, greatest=greatest, tenant=scope.tenant)
-        return [(1.0, row.id) for row in rows if row.status == "accepted" and _is_among(row[2:], places)]
+        shown = [(row.seq, row.id) for row in rows if row.status == "accepted" and _is_among(row[3:], places)]
+        found = self._fetch(query, _best(shown, MAX_K), places)
+        found.sort(key=lambda c: (c.prompt == prompt, c.seq), reverse=True)
+        return {c.id: c._replace(similarity=1.0, vector=query.vector) for c in found}
 
     def _handed(self, query: _Query, scope: Scope) -> list[Candidate]:
         shown = and_(readable_if_granted(self._database, scope), pairs.c.kind == scope.kind)

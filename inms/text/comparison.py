@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from inms.text.templates import without_template
 from inms.text.words import UNSPACED
 
 # A plain value: a number, and at most this many words beside those of the question.
@@ -90,7 +91,11 @@ def is_code(text: str) -> bool:
 
 def is_same_question(first: str, second: str, cosine: float, least: float) -> bool:
     """Embeddings hardly tell "server 1" from "server 2", so names, numbers, their order and negation must agree."""
-    one, other = content_words(first), content_words(second)
+    questions = without_template([first, second])
+    one, other = map(content_words, questions or (first, second))
+    if questions and one.words != other.words:
+        # The cosine is then mostly the template's, and cannot show that one question rewords the other.
+        return False
     nested = one.words <= other.words or other.words <= one.words
     return (
         cosine >= (least if nested else max(least, _REWORDED_COSINE))

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -7,8 +8,9 @@ import pytest
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from llama_index.core.embeddings import MockEmbedding
 
-from inms import EmbedderMismatchError, MissingExtraError, ModelError, SharedMemory
+from inms import EmbedderMismatchError, MissingExtraError, ModelError, SharedMemory, maintenance
 from inms.plugin import Link
+from inms.retrieval import embedders, model_files
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.testing import FastEmbedder
 
@@ -57,6 +59,8 @@ def test_an_embedder_that_gives_no_vectors_is_named():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(model_files, "list_repo_files", lambda _: ["tokenizer.json", "model.safetensors"])
+    monkeypatch.setattr(model_files, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(MissingExtraError, match=r"inms\[local\]"):
         SharedMemory(embedder="all-mpnet-base-v2").agent("alice").remember(*MOROCCO)
@@ -95,8 +99,11 @@ def test_onnx_gives_the_vectors_of_sentence_transformers_and_int8_comes_close():
 
     texts = [*MOROCCO, *RUNNING, "五言律诗", "long " * 600]
     reference = SentenceTransformer(f"sentence-transformers/{DEFAULT_EMBEDDER}").encode(texts)
-    assert np.vecdot(TextEmbedder(DEFAULT_EMBEDDER).embed(texts), reference).min() > 0.9999
-    assert np.vecdot(TextEmbedder(f"{DEFAULT_EMBEDDER}-int8").embed(texts), reference).min() > 0.95
+    assert np.vecdot(TextEmbedder(DEFAULT_EMBEDDER).embed_start(texts), reference).min() > 0.9999
+    assert np.vecdot(TextEmbedder(f"{DEFAULT_EMBEDDER}-int8").embed_start(texts), reference).min() > 0.95
+    *short, long = np.vecdot(TextEmbedder(DEFAULT_EMBEDDER).embed(texts), reference)
+    assert min(short) > 0.9999
+    assert long > 0.86
 
 
 @pytest.mark.real_models
@@ -104,3 +111,83 @@ def test_a_pool_reopens_with_the_named_model_that_it_records():
     with SharedMemory(embedder="sentence-transformers/all-MiniLM-L12-v2", judge="none") as pool:
         pool.agent("alice").remember_many([MOROCCO, RUNNING])
     assert SharedMemory().agent("bob").recall("Jogging advice", k=1)[0].answer == RUNNING[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "prompts", "prefix"),
+    [
+        ("intfloat/e5-small-v2", {}, "query: "),
+        ("/models/multilingual-e5-large", {"query": "", "document": ""}, "query: "),
+        ("intfloat/multilingual-e5-large-instruct", {}, ""),
+        ("someone/model", {"query": "Ask: ", "document": "Text: "}, "Ask: "),
+        ("all-mpnet-base-v2", {}, ""),
+    ],
+)
+def test_a_models_prefix_comes_from_its_config_or_its_family(name, prompts, prefix):
+    assert embedders._prefix(name, prompts) == prefix
+
+
+def test_a_pool_embedded_without_the_prefix_goes_on_without_it_until_reembedded(
+    open_pool, monkeypatch, caplog
+):
+    embedded, name = [], "intfloat/e5-small-v2"
+
+    def encode(texts):
+        embedded.extend(texts)
+        return FastEmbedder().embed_documents(texts)
+
+    def prefixes_of(question, pool):
+        assert pool.agent("bob").recall(question, k=1)[0].answer == MOROCCO[1]
+        return [text.removesuffix(question) for text in embedded if text.endswith(question)]
+
+    monkeypatch.setattr(embedders, "_load_by_name", lambda _: embedders._Model(encode, encode))
+    open_pool(embedder=name).agent("alice").remember(*MOROCCO)
+    monkeypatch.setattr(embedders, "_load_by_name", lambda _: embedders._Model(encode, encode, "query: "))
+    pool = open_pool(embedder=name)
+    assert prefixes_of("Ten days in Morocco?", pool) == [""]
+    assert caplog.text.count(f"inms reembed {name}") == 1
+    maintenance.reembed(name, pool.path)
+    assert prefixes_of("A month in Morocco?", pool) == ["query: "]
+
+
+def test_a_download_takes_the_config_and_one_set_of_weights(tmp_path, monkeypatch):
+    wanted = [
+        "1_Pooling/config.json",
+        "modules.json",
+        "onnx/model.onnx_data",
+        "tokenizer.json",
+        "onnx/model.onnx",
+    ]
+    listed, downloaded = sorted([*wanted, "model.safetensors", "onnx/model_quantized.onnx"]), []
+
+    def download(repository, file):
+        downloaded.append(file)
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text("[1]")
+
+    monkeypatch.setattr(model_files, "list_repo_files", {"someone/model": listed}.pop)
+    monkeypatch.setattr(model_files, "hf_hub_download", download)
+    monkeypatch.setattr(model_files, "try_to_load_from_cache", lambda _, file: str(tmp_path / file))
+    for _ in range(2):
+        assert model_files.find_onnx_model("someone/model") == (tmp_path, tmp_path / "onnx/model.onnx")
+    assert downloaded == wanted
+
+
+@pytest.mark.real_models
+@pytest.mark.parametrize("pooling", ["cls", "max"])
+def test_a_folder_with_onnx_weights_runs_as_its_config_says_without_torch(tmp_path, monkeypatch, pooling):
+    from sentence_transformers import SentenceTransformer, models
+
+    transformer = models.Transformer(f"sentence-transformers/{DEFAULT_EMBEDDER}", max_seq_length=16)
+    reference = SentenceTransformer(
+        modules=[transformer, models.Pooling(384, pooling), models.Dense(384, 32)],
+        prompts={"topic": "About: "},
+        default_prompt_name="topic",
+    )
+    reference.save(str(tmp_path), create_model_card=False)
+    weights = model_files.find_onnx_model("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx").weights
+    shutil.copy(weights, tmp_path / "model.onnx")
+    texts = [*MOROCCO, " ".join(RUNNING)]
+    expected = reference.encode(texts, normalize_embeddings=True)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    assert np.vecdot(TextEmbedder(str(tmp_path)).embed(texts), expected).min() > 0.9999
