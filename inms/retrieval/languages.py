@@ -17,8 +17,8 @@ _RECENT_PROMPTS = 20
 _MIN_FOREIGN_SHARE = 0.2
 _READ_CHARS = 300
 
-# Letters that are not Latin, less the mathematical ones.
-_OTHER_SCRIPT = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u214f\U0001d400-\U0001d7ff]")
+# Words in letters that are not Latin. A single one, such as a Greek letter, may be mathematics.
+_OTHER_SCRIPT = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u214f\U0001d400-\U0001d7ff]{2,}")
 _LATIN_LETTER = re.compile(r"[a-zA-Z]")
 # A word of prose, and not a part of a path, an option or an identifier.
 _WORD = re.compile(r"(?<![^\s¿¡'’])[^\W\d_]+(?=[.,;:!?]*(?:\s|$)|['’])")

@@ -128,7 +128,7 @@ def test_a_models_prefix_comes_from_its_config_or_its_family(name, prompts, pref
 
 
 def test_a_pool_embedded_without_the_prefix_goes_on_without_it_until_reembedded(
-    open_pool, monkeypatch, caplog
+    open_pool, tmp_path, monkeypatch, caplog
 ):
     embedded, name = [], "intfloat/e5-small-v2"
 
@@ -146,7 +146,7 @@ def test_a_pool_embedded_without_the_prefix_goes_on_without_it_until_reembedded(
     pool = open_pool(embedder=name)
     assert prefixes_of("Ten days in Morocco?", pool) == [""]
     assert caplog.text.count(f"inms reembed {name}") == 1
-    maintenance.reembed(name, pool.path)
+    maintenance.reembed(name, tmp_path / "pool")
     assert prefixes_of("A month in Morocco?", pool) == ["query: "]
 
 

@@ -18,7 +18,7 @@ ENGLISH = [
 FOREIGN = [
     (
         "Wie sperre ich meine Kreditkarte?",
-        "Öffnen Sie die App, wählen Sie Ihre Karte und tippen Sie auf Sperren.",
+        "Sie können Ihre Kreditkarte in der App sperren.",
     ),
     ("¿Cuánto tiempo hay que cocer un huevo?", "Un huevo blando necesita cinco minutos, y uno duro, diez."),
     ("空はなぜ青いのですか？", "空気が太陽の青い光を赤い光より強く散乱するからです。"),
