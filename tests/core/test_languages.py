@@ -20,7 +20,7 @@ FOREIGN = [
         "Wie sperre ich meine Kreditkarte?",
         "Sie können Ihre Kreditkarte in der App sperren.",
     ),
-    ("¿Cuánto tiempo hay que cocer un huevo?", "Un huevo blando necesita cinco minutos, y uno duro, diez."),
+    ("¿Cuál es la capital de Australia?", "La capital de Australia es Canberra."),
     ("空はなぜ青いのですか？", "空気が太陽の青い光を赤い光より強く散乱するからです。"),
     ("我的包裹什么时候到？", "配送通常需要三到五个工作日。"),
 ]
