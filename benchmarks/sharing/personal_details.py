@@ -11,7 +11,7 @@ import logging
 import time
 from pathlib import Path
 
-from inms.ingest.personal_data import find_details
+from inms.ingest.personal_data.details import find_details
 from inms_apps.datasets import read_examples
 
 PAIRS = (

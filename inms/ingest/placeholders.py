@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from inms.ingest.personal_data import Detail
+from inms.ingest.personal_data.details import Detail
 from inms.text.comparison import content_words
 from inms.text.words import words
 from inms.trajectories.steps import Step, ToolCall, Trajectory, from_turns, reports_error

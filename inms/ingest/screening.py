@@ -5,7 +5,8 @@ from functools import partial
 
 from inms.access.policy import Policy
 from inms.errors import InputError, SettingsError
-from inms.ingest.personal_data import Detail, find_details, redact_around, without_personal_data
+from inms.ingest.personal_data.details import Detail, find_details
+from inms.ingest.personal_data.redaction import redact_around, without_personal_data
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.limits import checked_text
 from inms.protocols import Redact

@@ -10,7 +10,7 @@ from inms.ingest.context import RunContext
 from inms.ingest.freshness import lifetime_of
 from inms.ingest.lineage import Source, may_rest_on, repeats_facts
 from inms.ingest.passages import NewContent, draws_on_history, passages_drawn_on
-from inms.ingest.personal_data import Detail
+from inms.ingest.personal_data.details import Detail
 from inms.ingest.placeholders import run_without_values, task_without_values, with_details_replaced
 from inms.settings import RunSettings
 from inms.trajectories.steps import Trajectory

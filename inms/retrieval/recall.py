@@ -14,6 +14,7 @@ from inms.ledger.records import RecordReader
 from inms.limits import MAX_TEXT_CHARS, without_unstorable
 from inms.options import MinSimilarity
 from inms.retrieval.floor import Floor
+from inms.retrieval.matching import matching_pairs
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.search import Candidate, Search
 from inms.retrieval.tasks import Assignment
@@ -95,15 +96,14 @@ class Recall:
             return [], []
         self._embedder.check(state.embedding_id)
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
-        vector = self._embedder.embed_query(prompt)
         limit = self._reranker.candidates_for(k, discounted=bool(scope.preference.discount))
-        nearest = self._search.nearest(state, vector, scope, limit, prompt=prompt)
+        vector, nearest = matching_pairs(self._search, self._embedder, state, prompt, scope, limit)
         usable = self.floor.relevant(state, scope, nearest, relevance.min_similarity)
         relevance.withheld["irrelevant"] += len(nearest[:k]) - len(usable[:k])
         if usable and (assignment := relevance.assignment):
             related, usable = usable, assignment.suitable(usable)
             if len(usable) < k and len(related) == len(nearest) >= limit / 2:
-                wider = self._search.nearest(state, vector, scope, _WIDE_SEARCH, prompt=prompt)
+                _, wider = matching_pairs(self._search, self._embedder, state, prompt, scope, _WIDE_SEARCH)
                 usable = assignment.suitable(wider)[:limit]
             usable = self.floor.relevant(state, scope, usable, relevance.min_similarity)
             relevance.withheld["other_task"] += len({c.id for c in related[:k]} - {c.id for c in usable})

@@ -31,7 +31,8 @@ def candidate(number, vector, answer, *, author="ann", prompt="", standing=0.0):
         space="common",
         unreviewed=False,
         clashed=False,
-        **dict.fromkeys(("parent_id", "model", "confidence", "evidence")),
+        **dict.fromkeys(("parent_id", "model", "confidence", "evidence", "expires_at", "sharing", "task")),
+        audience="",
         vector=unit(vector),
         similarity=0,
     )
