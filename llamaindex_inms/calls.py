@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.chat_engine import (
@@ -16,16 +16,25 @@ from llama_index.core.chat_engine import (
 )
 
 from inms import SettingsError
-from inms.plugin import GuidedRun, Injection, Link, Run, reasons, report, warn_once, without_opening_thoughts
-from llamaindex_inms.messages import Question, escape_template_variables, is_answer, last_question
+from inms.plugin import (
+    GuidedRun,
+    Injection,
+    Link,
+    Run,
+    RunContext,
+    reasons,
+    report,
+    warn_once,
+    without_opening_thoughts,
+)
+from llamaindex_inms.messages import Question, as_turns, escape_template_variables, is_answer, last_question
 from llamaindex_inms.replies import Reply
-from llamaindex_inms.scopes import named_tenant, scope_settings
+from llamaindex_inms.scopes import named, scope_settings
+from llamaindex_inms.sources import Kind, Sources, current_sources, start_sources
 from llamaindex_inms.tool_log import ToolLog
 
-# "manual": the user's own code calls a memory's `put` and `get`.
-Kind: TypeAlias = Literal["chat", "query", "agent", "tool", "manual"]
-
 SEVERAL_TENANTS = "The answer may rest on the data of more than one tenant."
+SEVERAL_USERS = "The call changed its user before it answered."
 
 # Tasks and LlamaIndex's threads inherit these, so they reach a stream that outlives its call.
 current_call: ContextVar[Call | None] = ContextVar("inms_call", default=None)
@@ -54,6 +63,13 @@ class Call:
         self.question = question
         self.parent = outer if outer and not outer.ended else None
         self.settings = current_settings()
+        self.sources = (
+            Sources(kind, outer=current_sources.get()) if kind == "manual" else start_sources(kind, engine)
+        )
+        if question:
+            self.sources.explained.add(question.text)
+        # The runs share this object. It is brought up to date before they recall, and before they end.
+        self.context = RunContext()
         self.handler_link: Link | None = None
         self.handler_checked = False
         self.reply = Reply()
@@ -71,19 +87,35 @@ class Call:
         # A condense engine's memories, which wait here for its response synthesizer.
         self.deferred: dict[Link, Injection] = {}
         self.deferred_shown = False
+        # The runs that recall only when the synthesizer has its documents.
+        self.awaiting_documents: dict[Link, Run] = {}
         # The runs and tenants of the calls within this one. Its answer may rest on them.
         self.inner_runs: list[Run] = []
         self.inner_tenants: set[str] = set()
-        # A tenant that came from a retriever or memory, not from tags. It applies to the rest of the call.
+        # A tenant or user that came from a retriever or memory, not from tags. It applies to the rest of the call.
         self.adopted: dict[str, Any] = dict(outer.adopted) if outer else {}
         self.adopted_by_memory: dict[Link, dict[str, Any]] = {}
         self._earlier_tenants = {tenant for call in self.lineage() for tenant in call.inner_tenants}
+        self._user_changed = False
+        self._sources_unknown = False
         self._runs: dict[Link, Run] = {}
         self._guided: dict[Link, GuidedRun] = {}
 
     @property
     def has_memory(self) -> bool:
         return bool(self._runs)
+
+    @property
+    def has_deferred_memories(self) -> bool:
+        return any(self.deferred.values()) or bool(self.awaiting_documents)
+
+    def update_context(self) -> None:
+        """Never raises. If the engine cannot be read, the answer's origin is unknown, and it is not stored."""
+        try:
+            vars(self.context).update(vars(self.sources.context()))
+        except Exception as error:  # noqa: BLE001 - memory must not break the user's call
+            report("capture", error)
+            self._sources_unknown = True
 
     def lineage(self) -> Iterator[Call]:
         """This call, then each call around it."""
@@ -106,6 +138,7 @@ class Call:
             self.question = Question(
                 known.text, known.earlier or seen.earlier, known.text_only and seen.text_only
             )
+            self.sources.explained.add(known.text)
 
     def run_for(self, link: Link, history: Sequence[ChatMessage], settings: Mapping[str, Any]) -> Run | None:
         """A memory's run in this call, started on first use. `history` includes the question."""
@@ -113,18 +146,25 @@ class Call:
             self.read_question(history)
             if self.question is None:
                 return None
+            self.sources.note_history(history)
+            self.update_context()
             run = self._runs[link] = link.start(
-                self.question.text, earlier=self.question.earlier, config=settings
+                self.question.text, earlier=self.question.earlier, config=settings, context=self.context
             )
             if run.settings.trajectories and self.kind == "agent":
                 self._guided[link] = GuidedRun(run)
-            if named_tenant(settings) and "tenant" not in scope_settings():
+            if named("tenant", settings) and "tenant" not in scope_settings():
                 # A restored memory brings the tenant that was in the tags when it was saved.
                 self.adopted.setdefault("tenant", settings["tenant"])
-        run, tenant = self._runs[link], link.settings_for(settings).tenant
-        if tenant and tenant != run.settings.tenant:
-            # A custom engine changed tenant halfway. The run's memories are not for the new one.
-            self.note_tenant(tenant)
+            if run.settings.user and "user" not in scope_settings():
+                self.adopted.setdefault("user", run.settings.user)
+        # A custom engine may change its tenant or user halfway. The run's memories are not for the new one.
+        run, now = self._runs[link], link.settings_for(settings)
+        if now.tenant and now.tenant != run.settings.tenant:
+            self.note_tenant(now.tenant)
+            return None
+        if now.user and now.user != run.settings.user:
+            self._user_changed = True
             return None
         return run
 
@@ -141,15 +181,26 @@ class Call:
             return nothing
         if not run.question.strip():
             return nothing
-        simple = isinstance(self.engine, SimpleChatEngine)
-        injection = await run.arecall(plain_chat=simple and not (self.question and self.question.earlier))
-        if self.kind == "chat" and not simple:
-            injection = escape_template_variables(injection)
         if self.parent:
             self.parent.note_inner_run(run)
-        if isinstance(self.engine, CondenseQuestionChatEngine | CondensePlusContextChatEngine):
+        if isinstance(self.engine, CondensePlusContextChatEngine):
+            self.awaiting_documents[link] = run
+            return nothing
+        plain_chat = isinstance(self.engine, SimpleChatEngine) and not (
+            self.question and self.question.earlier
+        )
+        injection = self.prepare(await run.arecall(plain_chat=plain_chat))
+        if isinstance(self.engine, CondenseQuestionChatEngine):
             self.deferred[link] = injection
             return nothing
+        return injection
+
+    def prepare(self, injection: Injection) -> Injection:
+        """Make memories safe for this engine's prompt, and note that their text there is ours."""
+        if self.kind == "chat" and not isinstance(self.engine, SimpleChatEngine):
+            injection = escape_template_variables(injection)
+        # The guidance is a placeholder, so that the turns include our reply to a block.
+        self.sources.explained.update(turn.content or "" for turn in as_turns(injection, guidance=" "))
         return injection
 
     async def guidance(self, link: Link) -> str:
@@ -202,8 +253,10 @@ class Call:
             self.on_end()
         answer = without_opening_thoughts(answer)
         runs = self._runs_to_end()
+        if runs:
+            self.update_context()
         reason = reason or self._reason_to_skip(answer, runs)
-        if not reason and any(self.deferred.values()) and not self.deferred_shown:
+        if not reason and self.has_deferred_memories and not self.deferred_shown:
             warn_once(
                 f"{type(self.engine).__name__} answered without its shared memories: its query engine has no "
                 "response synthesizer to give them to. Use an INMSRetriever in that query engine."
@@ -243,7 +296,9 @@ class Call:
             return reasons.CANCELLED
         if any(len(self._tenants_of(run)) > 1 for run in runs):
             return SEVERAL_TENANTS
-        if self.question is None:
+        if self._user_changed:
+            return SEVERAL_USERS
+        if self.question is None or self._sources_unknown:
             return reasons.UNCLEAR
         if not self.question.text_only:
             return reasons.NOT_TEXT
@@ -260,7 +315,11 @@ class Call:
         elif link:
             question = self.question or Question("")
             try:
-                runs.append(link.start(question.text, earlier=question.earlier, config=self.settings))
+                runs.append(
+                    link.start(
+                        question.text, earlier=question.earlier, config=self.settings, context=self.context
+                    )
+                )
             except SettingsError as error:
                 report("capture", error)
         return runs

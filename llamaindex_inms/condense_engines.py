@@ -5,12 +5,14 @@ the conversation, and would be called even on the first turn. So they go to the 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from llama_index.core.chat_engine import CondensePlusContextChatEngine
 from llama_index.core.prompts import ChatPromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, TextNode
 
+from inms.plugin import Injection
 from llamaindex_inms.calls import Call, current_call
 from llamaindex_inms.messages import as_turns
 
@@ -23,7 +25,7 @@ def show_deferred(
     if isinstance(call.engine, CondensePlusContextChatEngine):
         # Its synthesizer is made for this one call, and ends each prompt with the question.
         if call is current_call.get():
-            _add_to_prompts(call, synthesizer)
+            _recall_before_answering(call, synthesizer)
         return None
     # The query engine is shared between calls, so its prompts must not change. Add nodes instead.
     blocks = [NodeWithScore(node=TextNode(text=shown.block)) for shown in call.deferred.values() if shown]
@@ -37,8 +39,28 @@ def show_deferred(
     return remove_blocks
 
 
-def _add_to_prompts(call: Call, synthesizer: BaseSynthesizer) -> None:
-    turns = [turn for shown in call.deferred.values() for turn in as_turns(shown)]
+def _recall_before_answering(call: Call, synthesizer: BaseSynthesizer) -> None:
+    """Recall now that the documents are known. A span handler can neither await nor raise, so wrap the methods."""
+    respond, arespond = synthesizer.get_response, synthesizer.aget_response
+
+    def get_response(*arguments: Any, **keywords: Any) -> Any:
+        call.update_context()
+        _add_to_prompts(
+            synthesizer, [run.recall(plain_chat=False) for run in call.awaiting_documents.values()], call
+        )
+        return respond(*arguments, **keywords)
+
+    async def aget_response(*arguments: Any, **keywords: Any) -> Any:
+        call.update_context()
+        runs = call.awaiting_documents.values()
+        _add_to_prompts(synthesizer, [await run.arecall(plain_chat=False) for run in runs], call)
+        return await arespond(*arguments, **keywords)
+
+    vars(synthesizer).update(get_response=get_response, aget_response=aget_response)
+
+
+def _add_to_prompts(synthesizer: BaseSynthesizer, injections: list[Injection], call: Call) -> None:
+    turns = [turn for injection in injections for turn in as_turns(call.prepare(injection))]
     prompts = synthesizer.get_prompts()
     for name in ("text_qa_template", "refine_template"):
         if isinstance(prompt := prompts[name], ChatPromptTemplate):

@@ -1,4 +1,4 @@
-"""Keeps the chat histories of an `INMSMemory` apart, one for each tenant."""
+"""Keeps the chat histories of an `INMSMemory` apart, one for each tenant and user."""
 
 import json
 import uuid
@@ -12,7 +12,7 @@ from inms.plugin import Link, reasons, report, warn_once
 from llamaindex_inms.block import INMSMemoryBlock
 from llamaindex_inms.calls import conversation_call, current_settings
 from llamaindex_inms.chat_store import LocalChatStore
-from llamaindex_inms.scopes import scratch_space
+from llamaindex_inms.scopes import IDENTITY, scratch_space
 
 
 class Conversations:
@@ -33,15 +33,16 @@ class Conversations:
             return self.restored_settings | settings
         return settings
 
-    def tenant_is_known(self) -> bool:
+    def caller_is_known(self) -> bool:
         return self.link.knows_tenant(self.settings())
 
     def key(self, session_id: str, settings: Mapping[str, Any]) -> str:
-        """The chat store's key for the conversation of the tenant in `settings`."""
-        tenant = self.link.settings_for(settings).tenant
-        if tenant is None or "tenant" in self.link.arguments:
-            return session_id
-        return json.dumps([session_id, tenant])
+        """The chat store's key for the conversation of the tenant and user in `settings`."""
+        chosen = self.link.settings_for(settings)
+        tenant, user = (None if name in self.link.arguments else getattr(chosen, name) for name in IDENTITY)
+        if user:
+            return json.dumps([session_id, tenant, user])
+        return json.dumps([session_id, tenant]) if tenant else session_id
 
     def current(self, memory: Memory, *, mark_used: bool = True) -> Memory:
         """A stock `Memory` with the fields of `memory`, over the caller's conversation."""
@@ -61,12 +62,12 @@ class Conversations:
             fields["memory_blocks"] = _stateless(memory.memory_blocks)
             if len(fields["memory_blocks"]) < len(memory.memory_blocks):
                 warn_once(
-                    "Memory blocks keep what they are told, so an INMSMemory uses them for its first tenant only. "
-                    "Give each tenant a memory and blocks of its own."
+                    "Memory blocks keep what they are told, so an INMSMemory uses them for its first tenant only, "
+                    "and for its first user only. Give each a memory and blocks of its own."
                 )
         return Memory.model_construct(**fields)
 
 
 def _stateless(blocks: list[BaseMemoryBlock[Any]]) -> list[BaseMemoryBlock[Any]]:
-    """The blocks that cannot carry one tenant's conversation to another."""
+    """The blocks that cannot carry one caller's conversation to another."""
     return [block for block in blocks if isinstance(block, StaticMemoryBlock | INMSMemoryBlock)]

@@ -18,13 +18,15 @@ from llama_index.core.instrumentation.span_handlers import BaseSpanHandler
 from llama_index_instrumentation import root_dispatcher
 from llama_index_instrumentation.dispatcher import active_instrument_tags
 
-from inms.plugin import inside_judge, report
+from inms.plugin import ToolCall, inside_judge, report
 from llamaindex_inms import internals
 from llamaindex_inms.calls import Call, current_call, latest_reply
-from llamaindex_inms.messages import system_text
-from llamaindex_inms.replies import Reply, is_cut_off
+from llamaindex_inms.data_spans import OnExit
+from llamaindex_inms.messages import system_text, tools_used
+from llamaindex_inms.replies import Reply, is_cut_off, provider_tools
 from llamaindex_inms.scopes import Scope, open_tag_block
-from llamaindex_inms.spans import OnExit, enter_span
+from llamaindex_inms.sources import sources_here
+from llamaindex_inms.spans import enter_span
 
 _MODEL_STARTS = (llm.LLMChatStartEvent, llm.LLMCompletionStartEvent)
 # A stream's finish reason may come before its last piece.
@@ -115,8 +117,27 @@ class _EventHandler(BaseEventHandler):
                 _model_starts(call, event.model_dict, getattr(event, "messages", ()))
             elif isinstance(event, _MODEL_OUTPUT) and (reply := call.reply if call else latest_reply.get()):
                 reply.cut_off |= event.response is not None and is_cut_off(event.response)
+            if not inside_judge():
+                _record_sources(event)
             if call and call.kind == "chat" and not call.ended:
                 _chat_event(call, event)
+
+
+def _record_sources(event: BaseEvent) -> None:
+    if isinstance(event, llm.LLMChatStartEvent):
+        sources = sources_here()
+        sources.tools_in_prompts |= tools_used(event.messages)
+        # An agent's prompt also holds its scratchpad, so its input is read from its steps instead.
+        if sources.kind != "agent":
+            sources.note_prompt(event.messages)
+    elif isinstance(event, llm.LLMCompletionStartEvent):
+        if (sources := sources_here()).kind != "agent":
+            sources.note_prompt([ChatMessage(content=event.prompt)])
+    elif isinstance(event, _MODEL_OUTPUT) and event.response is not None:
+        for name in provider_tools(event.response):
+            calls = sources_here().tool_calls
+            if (call := ToolCall(name, {}, "")) not in calls:
+                calls.append(call)
 
 
 def _model_starts(call: Call | None, model: Mapping[str, Any], messages: Sequence[ChatMessage]) -> None:

@@ -11,6 +11,7 @@ from llama_index.core import Settings
 from llama_index.core.agent.workflow import ToolCallResult
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import Memory
+from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.workflow import Context
 from llama_index_instrumentation import dispatcher
 from llama_index_instrumentation.dispatcher import active_instrument_tags
@@ -20,6 +21,12 @@ from workflows.runtime.types.results import WaitingForEvent
 HANDOFF_TOOL = "handoff"
 # The argument of a workflow's run span that holds the question. A resumed run has None there.
 START_EVENT_ARGUMENT = "start_event"
+_CONTEXT_TEMPLATES = (
+    "_context_template",
+    "_context_refine_template",
+    "_context_prompt_template",
+    "_context_refine_prompt_template",
+)
 
 # Called with the tags of a block that is about to start. It may return a function to call when the block ends.
 TagsObserver: TypeAlias = Callable[[Mapping[str, Any]], Callable[[], None] | None]
@@ -33,6 +40,14 @@ def configured_models() -> tuple[object, object]:
 def count_tokens(memory: Memory, messages: Sequence[ChatMessage]) -> int:
     """The count that `Memory` holds against its own token limit, which it does not expose."""
     return sum(map(memory._estimate_token_count, messages))
+
+
+def chat_engine_prompts(engine: object) -> tuple[list[ChatMessage], list[BasePromptTemplate]]:
+    """The messages that a stock chat engine puts first, and its templates for retrieved text."""
+    prefix = list(getattr(engine, "_prefix_messages", ()))
+    if system_prompt := getattr(engine, "_system_prompt", None):
+        prefix.append(ChatMessage(role="system", content=system_prompt))
+    return prefix, [getattr(engine, name) for name in _CONTEXT_TEMPLATES if hasattr(engine, name)]
 
 
 def span_method(span_id: str) -> str:

@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 class INMSMemory(Memory):
     """A `Memory` that adds the pool's best memories to the prompt, and offers the pool each question and answer.
 
-    Each tenant has a conversation of its own. With `trajectories=True`, it also records an agent's tool calls,
-    and shows the agent other agents' steps before each model call.
+    Each tenant and each user has a conversation of its own. With `trajectories=True`, it also records an agent's
+    tool calls, and shows the agent other agents' steps before each model call.
 
     Args:
         pool: A `SharedMemory` or its folder. Defaults to the pool that the `INMS_*` variables name.
@@ -180,6 +180,9 @@ class INMSMemory(Memory):
         if call is None:
             return messages
         link = self._conversations.link
+        if call.kind == "manual":
+            # The user's code may send these to a model that LlamaIndex does not see.
+            call.sources.note_prompt(messages)
         injection = await call.recall(link, history, self._settings_that_fit(messages))
         if is_new:
             return [*messages, *as_turns(injection)]
@@ -259,18 +262,18 @@ class INMSMemory(Memory):
             SettingsError: An `inms_` tag is unknown or invalid.
         """
         conversation = self._conversations.current(self, mark_used=False)
-        if self._conversations.tenant_is_known():
+        if self._conversations.caller_is_known():
             self._manual_turns.abandon(conversation.session_id)
         await conversation.areset(status)
 
     def to_dict(self, **_: Any) -> dict[str, Any]:
-        """Save one tenant's conversation. `Context.to_dict()` calls this. Keyword arguments are ignored.
+        """Save the caller's conversation. `Context.to_dict()` calls this. Keyword arguments are ignored.
 
         Returns:
             The history, the settings and the pool's address, as data that JSON can hold.
 
         Raises:
-            InmsError: The memory has blocks or a database of its own, or it is unclear which tenant's
+            InmsError: The memory has blocks or a database of its own, or it is unclear whose
                 conversation to save.
         """
         return serialization.save(self, self._conversations)
@@ -325,7 +328,7 @@ class INMSMemory(Memory):
     def _uses_pool(self) -> bool:
         # Without an engine or agent, a question waits for its answer in state that all callers share.
         return not inside_judge() and (
-            conversation_call() is not None or self._conversations.tenant_is_known()
+            conversation_call() is not None or self._conversations.caller_is_known()
         )
 
     def _settings_that_fit(self, messages: list[ChatMessage]) -> dict[str, Any]:

@@ -8,12 +8,17 @@ from typing import NamedTuple
 from llama_index.core.base.llms.types import CachePoint, ChatMessage, TextBlock, ToolCallBlock
 
 from inms.plugin import Injection
+from llamaindex_inms.replies import field_of
 
+SYSTEM_ROLES = ("system", "developer")
 # Some models insist that roles alternate, so a block in a turn of its own needs a reply.
 _ACKNOWLEDGEMENT = "Noted."
 # The context engines use the history as a template, which has no way to escape a brace.
 _TEMPLATE_VARIABLE = re.compile(r"\{(?=(context_str|context_msg|query_str|existing_answer)\})")
 _WORD_JOINER = "\u2060"
+# A ReActAgent keeps its tool calls and their results as text.
+_REACT_ACTION = re.compile(r"^Action: *(\S+).*\nAction Input:", re.MULTILINE)
+_UNNAMED_TOOL = "unnamed tool"
 
 
 class Question(NamedTuple):
@@ -47,7 +52,30 @@ def last_question(messages: Sequence[ChatMessage]) -> Question | None:
 
 
 def system_text(messages: Sequence[ChatMessage]) -> str:
-    return "\n".join(message.content or "" for message in messages if message.role in ("system", "developer"))
+    return "\n".join(message.content or "" for message in messages if message.role in SYSTEM_ROLES)
+
+
+def tools_used(messages: Sequence[ChatMessage]) -> set[str]:
+    """The names of the tools whose results are in the messages."""
+    names: set[str] = set()
+    latest_calls: set[str] = set()
+    for message in messages:
+        if message.role == "assistant":
+            latest_calls = _called_tools(message)
+            names.update(_REACT_ACTION.findall(message.content or ""))
+        elif message.role in ("tool", "function"):
+            names |= latest_calls or {_UNNAMED_TOOL}
+    return names
+
+
+def _called_tools(message: ChatMessage) -> set[str]:
+    blocks = [block for block in message.blocks if isinstance(block, ToolCallBlock)]
+    # Without blocks, each provider has its own form.
+    calls = (
+        field_of(call, "function") or call
+        for call in blocks or message.additional_kwargs.get("tool_calls") or ()
+    )
+    return {str(field_of(call, "tool_name") or field_of(call, "name") or _UNNAMED_TOOL) for call in calls}
 
 
 def is_answer(message: ChatMessage) -> bool:

@@ -1,5 +1,6 @@
 """A retriever that returns the pool's memories as nodes."""
 
+from copy import copy
 from typing import Unpack
 
 from llama_index.core.base.base_retriever import BaseRetriever
@@ -7,7 +8,7 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from inms import Hit, Verdict
-from inms.plugin import PoolOrPath, Run, RunOptions, as_document, reasons
+from inms.plugin import PoolOrPath, Run, RunContext, RunOptions, as_document, reasons
 from llamaindex_inms.calls import current_call, current_settings
 from llamaindex_inms.links import open_link
 from llamaindex_inms.options import check_keywords
@@ -57,17 +58,26 @@ class INMSRetriever(BaseRetriever):
         return self._nodes(run, await run.asearch())
 
     def _start(self, query_bundle: QueryBundle) -> Run:
-        run = self._link.start(query_bundle.query_str, config=current_settings())
+        settings, context = current_settings(), RunContext()
+        calls = list(call.lineage()) if (call := current_call.get()) else []
+        if owner := next((each for each in calls if each.kind != "tool"), None):
+            owner.update_context()
+            context = copy(owner.context)
+        if calls and (handler := calls[-1].handler_link) and handler.settings.user:
+            settings.setdefault("user", handler.settings.user)
+        run = self._link.start(query_bundle.query_str, config=settings, context=context)
         if not run.isolated:
             run.verdict.set_result(Verdict(status="skipped", reason=reasons.CAPTURE_OFF))
         return run
 
     def _nodes(self, run: Run, hits: list[Hit]) -> list[NodeWithScore]:
+        nodes = [NodeWithScore(node=_node(hit), score=hit.similarity) for hit in hits]
+        if not hits and self._when_empty:
+            nodes = [NodeWithScore(node=TextNode(text=self._when_empty), score=0)]
         if call := current_call.get():
             call.note_inner_run(run)
-        if not hits and self._when_empty:
-            return [NodeWithScore(node=TextNode(text=self._when_empty), score=0)]
-        return [NodeWithScore(node=_node(hit), score=hit.similarity) for hit in hits]
+            call.sources.exclude_nodes(nodes)
+        return nodes
 
 
 def _node(hit: Hit) -> TextNode:

@@ -1,10 +1,10 @@
-"""Carries a call's settings, above all its tenant, from `instrument_tags` to the code that runs within them.
+"""Carries a call's settings, above all its tenant and user, from `instrument_tags` to the code that runs within them.
 
 Every span, and every block of tags that changes a setting, opens a `Scope` in a context variable. A scope
 inherits the settings of the one around it, so inner tags do not lose the tenant.
 
 A plain thread or an executor starts with an empty context. If a tenant's scope is open anywhere in the process,
-code on such a thread may be working for that tenant, so its own tenant is unknown.
+code on such a thread may be working for that tenant, so its own tenant is unknown. The same goes for users.
 """
 
 from __future__ import annotations
@@ -19,11 +19,13 @@ from llama_index_instrumentation.dispatcher import active_instrument_tags
 
 from inms.plugin import UNKNOWN_TENANT, inside_judge
 
+# The settings that say whose call it is. Either may be `UNKNOWN_TENANT`.
+IDENTITY = ("tenant", "user")
 _TAG_PREFIX = "inms_"
 
 current_scope: ContextVar[Scope | None] = ContextVar("inms_scope", default=None)
-# By span id, or for a block of tags by the scope's own id.
-_open_tenant_scopes: dict[object, Scope] = {}
+# The open scopes that name a tenant, and those that name a user: by span id, or for tags by the scope's own id.
+_open_scopes: dict[str, dict[object, Scope]] = {name: {} for name in IDENTITY}
 
 # True in every context copied from the main thread's, as tasks and `asyncio.to_thread` do. Such a context
 # has lost nothing on the way: if it names no tenant, it has none.
@@ -42,13 +44,18 @@ class Scope:
         self.thread = threading.get_ident()
         self.closed = False
         self.stale = False
-        # Holds the chat history of a call whose tenant is unknown, and is dropped with that call.
+        # Holds the chat history of a call whose tenant or user is unknown, and is dropped with that call.
         self.scratch: dict[object, Any] = {}
-        if self.outer and not self.outer.closed and self.outer.settings.get("tenant") is UNKNOWN_TENANT:
+        if (
+            self.outer
+            and not self.outer.closed
+            and any(self.outer.settings.get(name) is UNKNOWN_TENANT for name in IDENTITY)
+        ):
             self.scratch = self.outer.scratch
         self._key = span_id or id(self)
-        if named_tenant(self.settings):
-            _open_tenant_scopes[self._key] = self
+        for name in IDENTITY:
+            if named(name, self.settings):
+                _open_scopes[name][self._key] = self
         self._token = current_scope.set(self)
 
     def leave(self) -> None:
@@ -62,7 +69,8 @@ class Scope:
     def close(self) -> None:
         """The work in this scope is over."""
         self.closed = True
-        _open_tenant_scopes.pop(self._key, None)
+        for scopes in _open_scopes.values():
+            scopes.pop(self._key, None)
 
 
 def open_tag_block(tags: Mapping[str, Any]) -> Callable[[], None] | None:
@@ -80,19 +88,20 @@ def open_tag_block(tags: Mapping[str, Any]) -> Callable[[], None] | None:
 
 
 def scope_settings() -> dict[str, Any]:
-    """The settings for the code that is running now. The tenant may be `UNKNOWN_TENANT`."""
+    """The settings for the code that is running now. The tenant and the user may be unknown."""
     return _settings(_enclosing_scope(), active_instrument_tags.get())
 
 
 def scratch_space() -> dict[object, Any]:
-    """Storage that lasts for the current call, if its tenant is unknown."""
+    """Storage that lasts for the current call, if its tenant or user is unknown."""
     scope = _enclosing_scope()
     return scope.scratch if scope and not scope.closed else {}
 
 
-def named_tenant(settings: Mapping[str, Any]) -> str | None:
-    tenant = settings.get("tenant")
-    return None if tenant is None or tenant is UNKNOWN_TENANT else str(tenant)
+def named(name: str, settings: Mapping[str, Any]) -> str | None:
+    """The tenant or user that the settings name, if any."""
+    value = settings.get(name)
+    return None if value is None or value is UNKNOWN_TENANT else str(value)
 
 
 def _enclosing_scope(parent_span_id: str | None = None) -> Scope | None:
@@ -100,7 +109,8 @@ def _enclosing_scope(parent_span_id: str | None = None) -> Scope | None:
     if scope is None and not _context_is_intact.get():
         # Some tracing code hands a new thread the parent span's id and nothing else. On the span's own thread,
         # the id is a leftover from a span that returned a future.
-        parent = _open_tenant_scopes.get(parent_span_id or active_span_id.get())
+        span_id = parent_span_id or active_span_id.get()
+        parent = _open_scopes["tenant"].get(span_id) or _open_scopes["user"].get(span_id)
         scope = parent if parent and parent.thread != threading.get_ident() else None
     while scope and scope.stale:
         scope = scope.outer
@@ -118,18 +128,19 @@ def _tagged_settings(tags: Mapping[str, Any]) -> dict[str, Any]:
 def _settings(outer: Scope | None, tags: Mapping[str, Any]) -> dict[str, Any]:
     tagged = _tagged_settings(tags)
     settings = dict(outer.settings) if outer else {}
-    if _tenant_may_be_lost(outer):
-        settings["tenant"] = UNKNOWN_TENANT
-    if "tenant" in tagged and settings.get("tenant") is UNKNOWN_TENANT:
-        # The tag settles the doubt, even when it is None.
-        del settings["tenant"]
+    for name in IDENTITY:
+        if _may_be_lost(name, outer):
+            settings[name] = UNKNOWN_TENANT
+        if name in tagged and settings.get(name) is UNKNOWN_TENANT:
+            # The tag settles the doubt, even when it is None.
+            del settings[name]
     return settings | {name: value for name, value in tagged.items() if value is not None}
 
 
-def _tenant_may_be_lost(outer: Scope | None) -> bool:
+def _may_be_lost(name: str, outer: Scope | None) -> bool:
     if inside_judge():
         return False
     if outer:
         # A task that outlives a tenant's call may be finishing that call's work, or may have moved on.
-        return outer.closed and "tenant" in outer.settings
-    return bool(_open_tenant_scopes) and not _context_is_intact.get()
+        return outer.closed and name in outer.settings
+    return bool(_open_scopes[name]) and not _context_is_intact.get()

@@ -19,6 +19,7 @@ from llamaindex_inms.calls import current_settings
 from llamaindex_inms.chat_store import LocalChatStore
 from llamaindex_inms.conversations import Conversations
 from llamaindex_inms.links import OpenPoolLink
+from llamaindex_inms.scopes import IDENTITY, named
 
 _STOCK_FIELDS = ("session_id", "token_limit", "token_flush_size", "chat_history_token_ratio")
 # A workflow also saves and restores a context between two runs, and the user's own object must stay in use.
@@ -43,13 +44,14 @@ def save(memory: Memory, conversations: Conversations) -> dict[str, Any]:
         _originals[conversations.id] = memory
     settings = conversations.settings() if saved_by_workflow else _settings_to_save(conversations)
     key = conversations.key(memory.session_id, settings)
+    chosen = link.settings_for(settings)
     return {name: getattr(memory, name) for name in _STOCK_FIELDS} | {
         "class_name": memory.class_name(),
         "continues": conversations.id if saved_by_workflow else None,
         "pool": conversations.pool_address,
         "arguments": _as_json(link.arguments),
-        # The tenant may have come from a variable that the next process lacks.
-        "settings": _as_json(settings | {"tenant": link.settings_for(settings).tenant}),
+        # The tenant and the user may have come from variables that the next process lacks.
+        "settings": _as_json(settings | {"tenant": chosen.tenant, "user": chosen.user}),
         "history": [dict(row) for row in memory.sql_store.rows(key)] if link.knows_tenant(settings) else [],
     }
 
@@ -79,15 +81,24 @@ def restore(
 
 
 def _settings_to_save(conversations: Conversations) -> dict[str, Any]:
-    """The settings of the caller's conversation. Outside any tenant's tags, those of the only conversation."""
-    advice = 'Save it within instrument_tags({"inms_tenant": ...}).'
-    if not conversations.tenant_is_known():
-        raise InmsError(f"This thread may be working for a tenant whose tags did not reach it. {advice}")
-    if "tenant" in current_settings() or not conversations.used:
+    """The settings of the caller's conversation. If the tags do not say whose, those of the only one that fits."""
+    advice = 'Save it within instrument_tags({"inms_tenant": ...}), or with "inms_user" for a user.'
+    if not conversations.caller_is_known():
+        raise InmsError(
+            f"This thread may be working for a tenant or user whose tags did not reach it. {advice}"
+        )
+    tagged = {name: value for name in IDENTITY if (value := named(name, current_settings()))}
+    fitting = [
+        settings
+        for settings in conversations.used.values()
+        if all(named(name, settings) == value for name, value in tagged.items())
+    ]
+    # A user's tag names one conversation, and so does a tenant's if the tenant has one with no user.
+    if not fitting or "user" in tagged or (tagged and any("user" not in settings for settings in fitting)):
         return conversations.settings()
-    settings, *others = conversations.used.values()
+    settings, *others = fitting
     if others:
-        raise InmsError(f"This INMSMemory holds the conversations of several tenants. {advice}")
+        raise InmsError(f"This INMSMemory holds the conversations of several tenants or users. {advice}")
     return settings
 
 

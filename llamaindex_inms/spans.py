@@ -1,10 +1,17 @@
 """Starts and ends a `Call` as the spans of engines, agents and tools start and end."""
 
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
-from llama_index.core.agent.workflow import AgentInput, AgentOutput, AgentWorkflow, BaseWorkflowAgent
+from llama_index.core.agent.workflow import (
+    AgentInput,
+    AgentOutput,
+    AgentSetup,
+    AgentWorkflow,
+    BaseWorkflowAgent,
+    ToolCallResult,
+)
 from llama_index.core.base.base_query_engine import BaseQueryEngine
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.chat_engine import CondenseQuestionChatEngine
@@ -16,13 +23,12 @@ from inms.plugin import reasons
 from llamaindex_inms import internals
 from llamaindex_inms.calls import Call, current_call
 from llamaindex_inms.condense_engines import show_deferred
+from llamaindex_inms.data_spans import OnExit, enter_data_span, note_query_result
 from llamaindex_inms.handler_lookup import find_handler_link
 from llamaindex_inms.messages import Question, as_message, last_question, last_question_index
-from llamaindex_inms.scopes import Scope, named_tenant
+from llamaindex_inms.scopes import IDENTITY, Scope, named
+from llamaindex_inms.sources import as_documents, current_sources
 from llamaindex_inms.streams import follow_stream
-
-# Takes a span's result, or the error that ended it.
-OnExit: TypeAlias = Callable[[Any], None]
 
 _STREAMS = (StreamingAgentChatResponse, StreamingResponse, AsyncStreamingResponse)
 
@@ -30,18 +36,25 @@ _STREAMS = (StreamingAgentChatResponse, StreamingResponse, AsyncStreamingRespons
 def enter_span(scope: Scope, instance: object, method: str, arguments: Mapping[str, Any]) -> OnExit:
     """Handle the start of a span. Returns the function that handles its end and closes its scope."""
     outer = current_call.get()
-    if outer and (tenant := named_tenant(scope.settings)) and tenant != named_tenant(outer.settings):
+    if outer and (tenant := named("tenant", scope.settings)) and tenant != named("tenant", outer.settings):
         outer.note_tenant(tenant)
     if outer and instance is outer.engine and not outer.ended:
         return lambda _: scope.close()
+    record_data = enter_data_span(instance, method, arguments)
     if call := _new_call(outer, instance, method, arguments):
-        return _start(call, scope)
-    on_exit = _enter_within(outer, instance, method, arguments) if outer else None
+        on_exit: OnExit | None = _start(call, scope)
+    else:
+        on_exit = _enter_within(outer, instance, method, arguments) if outer else None
 
     def exit_span(outcome: Any) -> None:
-        scope.close()
-        if on_exit:
-            on_exit(outcome)
+        if call is None:
+            scope.close()
+        try:
+            if record_data:
+                record_data(outcome)
+        finally:
+            if on_exit:
+                on_exit(outcome)
 
     return exit_span
 
@@ -94,6 +107,11 @@ def _question(message: Any, history: Any) -> Question | None:
 def _read_agent_event(call: Call, event: object) -> None:
     if isinstance(event, AgentOutput) and not (event.tool_calls or event.retry_messages):
         call.final_message = event.response
+    elif isinstance(event, AgentSetup):
+        call.sources.note_prompt(event.input[: (last_question_index(event.input) or 0) + 1])
+    elif isinstance(event, ToolCallResult) and event.tool_output.is_error:
+        # The tool may not exist. If it does, its span has recorded the call.
+        call.sources.non_tools.add(event.tool_name)
     elif isinstance(event, AgentInput) and not (call.has_memory or call.agent_input_seen):
         call.agent_input_seen = True
         messages = list(event.input)
@@ -105,7 +123,8 @@ def _read_agent_event(call: Call, event: object) -> None:
 
 def _enter_synthesizer(call: Call, synthesizer: BaseSynthesizer, nodes: list[Any]) -> OnExit | None:
     chat = next((each for each in call.lineage() if each.kind != "query"), call)
-    on_exit = show_deferred(chat, synthesizer, nodes) if any(chat.deferred.values()) else None
+    call.sources.synthesized += as_documents(nodes)
+    on_exit = show_deferred(chat, synthesizer, nodes) if chat.has_deferred_memories else None
     if not nodes:
         # The synthesizer will answer "Empty Response" without calling the model.
         for each in call.lineage():
@@ -117,8 +136,9 @@ def _start(call: Call, scope: Scope) -> OnExit:
     if call.parent is None:
         llm = getattr(call.engine, "llm", None) if call.kind == "agent" else None
         call.handler_link = find_handler_link(call.engine, llm)
-    outer = current_call.get()
+    outer, outer_sources = current_call.get(), current_sources.get()
     current_call.set(call)
+    current_sources.set(call.sources)
 
     def exit_span(outcome: Any) -> None:
         try:
@@ -126,8 +146,9 @@ def _start(call: Call, scope: Scope) -> OnExit:
         finally:
             if current_call.get() is call:
                 current_call.set(outer)
+                current_sources.set(outer_sources)
             if isinstance(outcome, _STREAMS) and not call.ended:
-                # The stream goes on working for the call's tenant.
+                # The stream goes on working for the call's tenant and user.
                 call.on_end = scope.close
             if call.ended or not call.on_end:
                 scope.close()
@@ -137,8 +158,10 @@ def _start(call: Call, scope: Scope) -> OnExit:
 
 def _end_or_follow(call: Call, scope: Scope, outcome: Any) -> None:
     """End the call, or if its answer is a stream, arrange for the stream to end it."""
-    # A tenant's stream is followed even with no plugin object yet, because its code may use one later.
-    ours = call.handler_link or call.has_memory or "tenant" in call.settings
+    if call.kind == "query" and call.question:
+        note_query_result(call.sources, call.question.text, outcome)
+    # A tenant's or user's stream is followed even with no plugin object yet, because its code may use one later.
+    ours = call.handler_link or call.has_memory or any(name in call.settings for name in IDENTITY)
     if call.kind == "tool" and internals.is_waiting_for_event(outcome):
         for each in call.lineage():
             each.waiting_for_human = True

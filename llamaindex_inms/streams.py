@@ -11,6 +11,7 @@ from llama_index_instrumentation.dispatcher import active_instrument_tags
 from inms.plugin import reasons
 from llamaindex_inms.calls import Call, current_call
 from llamaindex_inms.scopes import current_scope
+from llamaindex_inms.sources import current_sources
 
 Piece = TypeVar("Piece")
 
@@ -29,10 +30,15 @@ def follow_stream(call: Call, stream: Iterator[Any] | AsyncIterator[Any]) -> Any
 
 
 class _CallContext:
-    """The current call, scope and tags, kept so that they can be put in force for each piece of a stream."""
+    """The current call, sources, scope and tags, kept so that they can be put in force for each piece of a stream."""
 
     def __init__(self) -> None:
-        variables: list[ContextVar[Any]] = [current_call, current_scope, active_instrument_tags]
+        variables: list[ContextVar[Any]] = [
+            current_call,
+            current_sources,
+            current_scope,
+            active_instrument_tags,
+        ]
         self._values = {variable: variable.get() for variable in variables}
 
     @contextmanager
