@@ -7,7 +7,7 @@ from inms.types import Pair, Verdict, VerdictStatus
 
 
 class StoredPair(NamedTuple):
-    """What the ledger says of a pair, apart from its text. Each field is a column."""
+    """A stored pair, without its text. Each field is a column."""
 
     id: str
     status: str
@@ -21,6 +21,8 @@ class StoredPair(NamedTuple):
     unreviewed: bool
     needs_review: bool
     superseded_by: str | None
+    expires_at: float | None = None
+    sharing: str | None = None
 
     def verdict(self) -> Verdict:
         if self.status == "forgotten":
@@ -30,18 +32,25 @@ class StoredPair(NamedTuple):
             return Verdict(status="rejected", id=self.id, score=self.score, reason=reason)
         ranges = {name: (low, high) for name, (low, high) in (self.ranges or {}).items()}
         status = cast(VerdictStatus, "accepted" if self.status == "superseded" else self.status)
-        return Verdict(status=status, id=self.id, score=self.score, reason=self.reason, ranges=ranges)
+        return Verdict(
+            status=status,
+            id=self.id,
+            score=self.score,
+            reason=self.reason,
+            ranges=ranges,
+            sharing=self.sharing,
+        )
 
 
 class RetractedCopy(NamedTuple):
-    """An identical pair that was retracted: `by_id`, or else along with others, such as all of its author's."""
+    """An identical pair that was retracted. `by_id` is False if that was in bulk, such as by author."""
 
     pair: StoredPair
     by_id: bool
 
 
 class Conditions(NamedTuple):
-    """Under which a pair is offered. `gate` identifies the judge, rubric and threshold that it would meet."""
+    """The conditions under which a pair is offered. `gate` identifies the current judge, rubric and threshold."""
 
     gate: str
     kept_since: float | None = None
@@ -71,7 +80,7 @@ def existing_verdict(
 
 
 def replaces_stored(stored: StoredPair) -> bool:
-    """Whether a pair that is judged again takes over the stored row. One that passed, or may yet, keeps its own."""
+    """Whether a pair that is judged again overwrites the stored row. A row that passed, or still may, is kept."""
     return stored.status in ("failed", "rejected", "skipped")
 
 
@@ -84,6 +93,7 @@ def duplicate_of(stored: StoredPair) -> Verdict:
 def _is_hidden(stored: StoredPair, offered: Pair, conditions: Conditions) -> bool:
     """Whether the new pair's readers would be unable to recall the stored one."""
     expired = conditions.kept_since is not None and stored.created_at < conditions.kept_since
+    expired |= stored.expires_at is not None and stored.expires_at <= offered.created_at
     # A pair that only waits for a conflict to be resolved does not count: the new one would meet the same conflict.
     in_review = stored.status in ("review", "pending") and stored.needs_review
     restricted = in_review or (stored.unreviewed and not offered.unreviewed)

@@ -1,4 +1,4 @@
-"""The tool calls of one run: the guidance that each step is shown, and the trajectory that it may leave."""
+"""The tool calls of one run: the guidance that each step is shown, and the trajectory that it may store."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from inms.errors import InmsError, InputError
 from inms.limits import MAX_NAME_CHARS
 from inms.plugin import reasons
 from inms.plugin.capture import Capture
-from inms.plugin.runs import Run, is_sampled
+from inms.plugin.runs import Run
 from inms.runtime.executor import uncancellable
 from inms.trajectories import planner
 from inms.trajectories.guidance import Guidance, fitted
@@ -78,12 +78,12 @@ class GuidedRun:
         )
 
     def skip(self, reason: str) -> None:
-        """For a run that says nothing of its guidance, such as one that was cancelled."""
+        """Record no outcome. For a run that does not show whether its guidance helped, such as a cancelled one."""
         if self._run.settings.trajectories:
             self._capture.skip(reason)
 
     def end(self, turns: Turns, answer: str, reason: str | None, **options: Any) -> None:
-        """`finish` or `skip`, by the `reason` why the run left no pair, if it left none."""
+        """Call `finish` or `skip`, depending on `reason`: why the run stored no pair, or None if it offered one."""
         if reason is None or reason in reasons.TASK_UNDONE:
             self.finish(turns, answer, success=False if reason else None, **options)
         else:
@@ -101,17 +101,17 @@ class GuidedRun:
         run, chosen, held = self._run, self._run.settings, self._held
         agent, (steps, observation) = run.agent_in(pool), self._steps(turns)
         if agent.needs_guidance(run.question, steps, observation, held, planner=chosen.planner):
-            reading = chosen.read_options()
-            held = agent.guide(run.question, steps, observation, tools=self._tools, run_id=run.id, **reading)
+            asked = run.writer_in(pool).as_stored(steps, observation, self._tools)
+            held = agent.guide(*asked, tools=self._tools, run_id=run.id, **chosen.read_options())
         left = planner.remainder(held, tuple(steps))
         return held, fitted(left, chosen.token_budget) if left else ""
 
     def _store(
         self, pool: SharedMemory, turns: Turns, answer: str, success: bool | None, model: str | None
     ) -> Future[Verdict]:
-        from inms.agent import submit_trajectory
         from inms.ingest.form_checks import junk_reason
         from inms.ingest.secrets import without_secrets
+        from inms.plugin.storing import is_sampled
 
         run = self._run
         if not is_sampled(pool):
@@ -121,9 +121,7 @@ class GuidedRun:
             success = False
         name = model[:MAX_NAME_CHARS] if model else None
         try:
-            return submit_trajectory(
-                run.agent_in(pool),
-                run.question,
+            return run.writer_in(pool).trajectory(
                 steps,
                 {
                     **run.settings.write_options(),
