@@ -26,7 +26,13 @@ from llamaindex_inms.chat_store import LocalChatStore
 from llamaindex_inms.conversations import Conversations
 from llamaindex_inms.links import open_link
 from llamaindex_inms.manual_turns import ManualTurns
-from llamaindex_inms.messages import as_message, as_turns, awaits_answer_to, insert_before_question
+from llamaindex_inms.messages import (
+    as_message,
+    as_turns,
+    awaits_answer_to,
+    insert_before_question,
+    last_question_index,
+)
 from llamaindex_inms.options import MemoryOptions, RestoreOptions, check_keywords, split_keywords
 
 if TYPE_CHECKING:
@@ -180,9 +186,8 @@ class INMSMemory(Memory):
         if call is None:
             return messages
         link = self._conversations.link
-        if call.kind == "manual":
-            # The user's code may send these to a model that LlamaIndex does not see.
-            call.sources.note_prompt(messages)
+        up_to_question = messages if is_new else messages[: (last_question_index(messages) or 0) + 1]
+        call.sources.memory_output = [message.content or "" for message in up_to_question]
         injection = await call.recall(link, history, self._settings_that_fit(messages))
         if is_new:
             return [*messages, *as_turns(injection)]

@@ -65,6 +65,8 @@ class Sources:
         self.explained: set[str] = set()
         self.history: list[str] = []
         self.system_in_history: list[str] = []
+        # What an `INMSMemory` returned: the history, and the text of the user's other blocks.
+        self.memory_output: list[str] = []
         # Each distinct message that a model was sent, and whether it was a system message.
         self.prompts: dict[str, bool] = {}
 
@@ -122,8 +124,8 @@ class Sources:
             context.earlier_tools |= each.tools_in_prompts - each.non_tools
             context.earlier_tools |= {call.name for call in each.tool_calls}
         context.earlier_tools -= {call.name for call in context.tool_calls}
-        instructions = dict.fromkeys(each.system_text() for each in everything if each is not self)
-        context.values |= {f"instructions {at}": text for at, text in enumerate(instructions) if text}
+        # Another call's instructions may hold the user's data, but they do not describe this call's task.
+        context.history += dict.fromkeys(filter(None, (each.system_text() for each in everything[1:])))
         self._add_other_prompt_text(context, everything)
         return context
 
@@ -143,17 +145,23 @@ class Sources:
             ],
             templates={template for each in everything for template in each.setup.all_templates},
         )
+        for prompt in (prompt for each in everything for prompt in each.memory_output):
+            if text := known.remove_from(prompt):
+                context.history.append(text)
+                known.add(text)
         filled_in = []
         for each in everything:
+            # In these, only a memory block or an agent's state can add text, and both describe the user.
+            is_stock = each.kind == "agent" or each.setup.is_stock_chat_engine
             for prompt, is_system in list(each.prompts.items()):
-                if not (text := known.remove_from(without_injection(prompt))):
+                if not (text := known.remove_from(prompt)):
                     continue
-                if is_system and each.kind in ("chat", "manual") and not each.setup.is_stock_chat_engine:
-                    context.system_text = f"{context.system_text}\n{text}".strip()
-                elif each.kind in ("query", "tool"):
-                    filled_in.append(text)
-                else:
+                if is_stock:
                     context.history.append(text)
+                elif is_system and each.kind in ("chat", "manual"):
+                    context.system_text = f"{context.system_text}\n{text}".strip()
+                else:
+                    filled_in.append(text)
         if filled_in:
             context.values["prompt"] = "\n".join(filled_in)
 
@@ -173,8 +181,12 @@ class _KnownLines:
         pieces = (_VARIABLE.split(line.strip()) for template in templates for line in template.splitlines())
         self._frames = {(each[0], each[-1]) for each in pieces if len(each) > 1} | {("", "")}
 
+    def add(self, text: str) -> None:
+        self._lines.update(text.splitlines())
+
     def remove_from(self, text: str) -> str:
-        return "\n".join(line for line in map(str.strip, text.splitlines()) if not self._is_known(line))
+        lines = map(str.strip, without_injection(text).splitlines())
+        return "\n".join(line for line in lines if not self._is_known(line))
 
     def _is_known(self, line: str) -> bool:
         return any(
