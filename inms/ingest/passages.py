@@ -13,12 +13,15 @@ from inms.types import Passage
 # A value this long is a document: an answer such as "Yes" rests on it without sharing a word with it.
 _DOCUMENT_WORDS = 12
 _DOCUMENT_VARIABLE = re.compile("context|doc|passage|source|summar|knowledge", re.IGNORECASE)
+# Documents with no source count as parts of one, so that a change among them is still noticed.
+_UNNAMED = "(no source)"
 _MAX_TURNS = 40
 _MAX_PROSE_CHARS = 20_000
 _MAX_TERMS = 200
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[\n。！？]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_TOO_SHORT = re.compile("[a-z]{1,2}")
 _NUMBER = re.compile(r"\d{2,}")
 # A capitalised word within a sentence. Identifiers such as GetWeather or CITY_NAME do not match.
 _NAME = re.compile(r"(?<=[\w,;:] )[A-ZÀ-Þ][a-zß-ÿ]{2,}\b")
@@ -38,7 +41,9 @@ class NewContent:
     def draws_on(self, text: str) -> bool:
         """Whether any of it is in the text. This errs toward yes."""
         searched = _plain(text)
-        return any(term in searched for term in self._terms)
+        return any(
+            term in searched and re.search(rf"(?<![a-z]){re.escape(term)}", searched) for term in self._terms
+        )
 
     def draws_on_prose(self, sentence: str) -> bool:
         """Instructions and small talk share everyday words with any answer, so there only particulars count."""
@@ -55,7 +60,8 @@ class NewContent:
     @cached_property
     def _terms(self) -> list[str]:
         asked = content_words(self._question).words
-        return [_plain(stem) for stem in content_words(self._answer).order if stem not in asked][:_MAX_TERMS]
+        stems = (_plain(stem) for stem in content_words(self._answer).order if stem not in asked)
+        return [stem for stem in stems if not _TOO_SHORT.fullmatch(stem)][:_MAX_TERMS]
 
 
 def passages_seen(context: RunContext) -> list[Passage]:
@@ -99,13 +105,11 @@ def draws_on_history(said: NewContent, context: RunContext) -> bool:
 
 def _of_document(document: Document) -> Passage:
     text, id, source = document
-    return Passage(digest_of(text), digest_of(id) if id else None, digest_of(source) if source else None)
+    return Passage(digest_of(text), digest_of(id) if id else None, digest_of(source or _UNNAMED))
 
 
 def _of_value(name: str, text: str) -> Passage:
-    return Passage(
-        digest_of(text), source=digest_of(f"{{{name}}}") if _DOCUMENT_VARIABLE.search(name) else None
-    )
+    return _of_document(Document(text)) if _DOCUMENT_VARIABLE.search(name) else Passage(digest_of(text))
 
 
 @lru_cache(16)
