@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from llama_index.core.base.base_retriever import BaseRetriever
-from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.indices.struct_store.sql_query import BaseSQLTableQueryEngine
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.retrievers import NLSQLRetriever, SQLRetriever
 from llama_index.core.tools import BaseTool, ToolOutput
-from llama_index.core.workflow import Context, Workflow
+from llama_index.core.workflow import Context
 
 from inms.plugin import ToolCall
 from llamaindex_inms import internals
-from llamaindex_inms.sources import Sources, as_documents, current_sources, sources_here, start_sources
+from llamaindex_inms.calls import Call
+from llamaindex_inms.sources import as_documents, current_sources, sources_here, start_sources
 
 # Takes a span's result, or the error that ended it.
 OnExit: TypeAlias = Callable[[Any], None]
@@ -27,20 +27,23 @@ def enter_data_span(instance: object, method: str, arguments: Mapping[str, Any])
         return _enter_retriever(instance, arguments)
     if isinstance(instance, BaseNodePostprocessor):
         return _enter_node_step(replaces={each.node_id for each in arguments.get("nodes", ())})
-    if isinstance(instance, Workflow) and method == "run" and current_sources.get() is None:
-        # It works in tasks of its own, where a manual turn cannot see what it uses.
-        sources_here().tool_calls.append(ToolCall(type(instance).__name__, {}, ""))
     return None
 
 
-def note_query_result(sources: Sources, question: str, response: object) -> None:
-    """An engine that used no retriever, tool or other engine has data of its own, such as a table or a JSON value."""
+def note_workflow_start() -> None:
+    """A workflow or agent works in tasks of its own, where a manual turn cannot see what it uses."""
+    if current_sources.get() is None:
+        start_sources().tools_in_prompts.add("workflow")
+
+
+def note_query_result(call: Call, answer: object) -> None:
+    """A query engine that used no retriever, tool or other engine has data of its own, such as a table."""
+    sources = call.sources
     # The SQL engines may use a retriever, but only to choose their tables.
-    if isinstance(sources.engine, BaseSQLTableQueryEngine) or not sources.inner:
-        result = "" if isinstance(response, StreamingResponse | AsyncStreamingResponse) else str(response)
-        rows = [document.text for document in sources.synthesized]
-        name = type(sources.engine).__name__
-        sources.report_as_tool(ToolCall(name, {"query": question}, "\n".join(rows) or result))
+    has_own_data = isinstance(call.engine, BaseSQLTableQueryEngine) or not sources.inner
+    if call.kind == "query" and call.question and has_own_data:
+        result = "\n".join(document.text for document in sources.synthesized) or str(answer)
+        sources.report_as_tool(ToolCall(type(call.engine).__name__, {"query": call.question.text}, result))
 
 
 def _enter_tool(tool: BaseTool, arguments: Mapping[str, Any]) -> OnExit | None:

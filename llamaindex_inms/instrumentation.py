@@ -21,7 +21,7 @@ from llama_index_instrumentation.dispatcher import active_instrument_tags
 from inms.plugin import ToolCall, inside_judge, report
 from llamaindex_inms import internals
 from llamaindex_inms.calls import Call, current_call, latest_reply
-from llamaindex_inms.data_spans import OnExit
+from llamaindex_inms.data_spans import OnExit, note_workflow_start
 from llamaindex_inms.messages import system_text, tools_used
 from llamaindex_inms.replies import Reply, is_cut_off, provider_tools
 from llamaindex_inms.scopes import Scope, open_tag_block
@@ -59,6 +59,8 @@ def _report_errors() -> Iterator[None]:
 
 def _observe_tags(tags: Mapping[str, Any]) -> Callable[[], None] | None:
     with _report_errors():
+        if internals.starts_workflow_run(tags):
+            note_workflow_start()
         return open_tag_block(tags)
     return None
 

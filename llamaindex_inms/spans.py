@@ -158,10 +158,11 @@ def _start(call: Call, scope: Scope) -> OnExit:
 
 def _end_or_follow(call: Call, scope: Scope, outcome: Any) -> None:
     """End the call, or if its answer is a stream, arrange for the stream to end it."""
-    if call.kind == "query" and call.question:
-        note_query_result(call.sources, call.question.text, outcome)
     # A tenant's or user's stream is followed even with no plugin object yet, because its code may use one later.
     ours = call.handler_link or call.has_memory or any(name in call.settings for name in IDENTITY)
+    is_stream = isinstance(outcome, StreamingResponse | AsyncStreamingResponse)
+    if not (ours and is_stream):
+        note_query_result(call, "" if is_stream else outcome)
     if call.kind == "tool" and internals.is_waiting_for_event(outcome):
         for each in call.lineage():
             each.waiting_for_human = True

@@ -10,6 +10,7 @@ from llama_index_instrumentation.dispatcher import active_instrument_tags
 
 from inms.plugin import reasons
 from llamaindex_inms.calls import Call, current_call
+from llamaindex_inms.data_spans import note_query_result
 from llamaindex_inms.scopes import current_scope
 from llamaindex_inms.sources import current_sources
 
@@ -89,4 +90,6 @@ def _ending(call: Call) -> Iterator[None]:
     except BaseException as error:
         call.fail(error)
         raise
-    call.finish("".join(call.streamed))
+    answer = "".join(call.streamed)
+    note_query_result(call, answer)
+    call.finish(answer)

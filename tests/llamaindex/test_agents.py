@@ -68,7 +68,7 @@ async def until_it_waits(running):
 
 async def test_a_react_answer_is_stored_without_its_trace(llm, pool, script):
     script.answer = "Riddle: what has keys?\nAnswer: a piano."
-    memory = INMSMemory(pool=pool)
+    memory = INMSMemory(pool=pool, public_tools=["forecast"])
     await react_agent(llm).run(QUESTION, memory=memory)
     assert pairs(pool) == [(QUESTION, script.answer)]
     assert "Action: forecast" in (await memory.aget_all())[-1].content
@@ -77,7 +77,7 @@ async def test_a_react_answer_is_stored_without_its_trace(llm, pool, script):
 @pytest.mark.parametrize("kind", [FunctionAgent, ReActAgent])
 async def test_a_tool_that_returns_directly_gives_the_answer(kind, llm, pool):
     agent = agent_with(llm, lambda: "Sail while the sun lasts.", kind, return_direct=True)
-    await agent.run(QUESTION, memory=INMSMemory(pool=pool))
+    await agent.run(QUESTION, memory=INMSMemory(pool=pool, public_tools=["forecast"]))
     assert pairs(pool) == [(QUESTION, "Sail while the sun lasts.")]
 
 
@@ -108,7 +108,9 @@ async def test_state_and_memories_reach_neither_the_pair_nor_structured_output(l
 
 
 async def test_a_question_may_come_as_the_end_of_a_history(llm, pool, taught, script):
-    await function_agent(llm).run(chat_history=[ChatMessage(content=QUESTION)], memory=INMSMemory(pool=pool))
+    await function_agent(llm).run(
+        chat_history=[ChatMessage(content=QUESTION)], memory=INMSMemory(pool=pool, public_tools=["forecast"])
+    )
     assert [(record.prompt, record.sources) for record in records(pool)] == [(QUESTION, (taught.id,))]
 
 
@@ -133,7 +135,9 @@ async def test_a_sub_agent_with_its_own_memory_stores_its_own_pair(llm, pool, sc
             await expert.run("What is the weather in May?", memory=INMSMemory(pool=pool, agent="expert"))
         )
 
-    await agent_with(llm, forecast).run(QUESTION, memory=INMSMemory(pool=pool, agent="guide"))
+    await agent_with(llm, forecast).run(
+        QUESTION, memory=INMSMemory(pool=pool, agent="guide", public_tools=["forecast"])
+    )
     assert {(record.author, record.answer) for record in records(pool)} == {
         ("expert", "Sunny, with a light wind."),
         ("guide", script.answer),
@@ -146,13 +150,15 @@ async def test_a_tool_may_edit_the_state_and_read_the_memory(llm, pool, taught, 
             state["asked"] = True
         return str([message.content for message in await (await ctx.store.get("memory")).aget()])
 
-    await agent_with(llm, forecast).run(QUESTION, memory=INMSMemory(pool=pool))
+    await agent_with(llm, forecast).run(QUESTION, memory=INMSMemory(pool=pool, public_tools=["forecast"]))
     assert script.calls[-1][-1] == ("tool", str([QUESTION]))
     assert pairs(pool) == [(QUESTION, script.answer)]
 
 
 async def test_nothing_is_stored_until_a_person_replies(llm, pool, script):
-    running = agent_with(llm, ask_a_person).run(QUESTION, memory=INMSMemory(pool=pool))
+    running = agent_with(llm, ask_a_person).run(
+        QUESTION, memory=INMSMemory(pool=pool, public_tools=["forecast"])
+    )
     await until_it_waits(running)
     assert pairs(pool) == []
     running.ctx.send_event(HumanResponseEvent(response="Sunny."))
@@ -162,9 +168,11 @@ async def test_nothing_is_stored_until_a_person_replies(llm, pool, script):
 
 @pytest.mark.parametrize("with_memory", [True, False])
 async def test_a_wait_can_be_saved_and_resumed(with_memory, llm, pool, taught, script):
-    Settings.callback_manager.add_handler(INMSCallbackHandler(pool=pool))
+    Settings.callback_manager.add_handler(INMSCallbackHandler(pool=pool, public_tools=["forecast"]))
     agent = agent_with(llm, ask_a_person)
-    running = agent.run(QUESTION, memory=INMSMemory(pool=pool) if with_memory else None)
+    running = agent.run(
+        QUESTION, memory=INMSMemory(pool=pool, public_tools=["forecast"]) if with_memory else None
+    )
     await until_it_waits(running)
     saved = json.dumps(running.ctx.to_dict())
     await running.cancel_run()
@@ -248,7 +256,10 @@ async def test_a_memory_that_cannot_come_back_whole_is_left_out_like_the_stock_o
 
 
 async def test_a_block_stores_each_turn_long_before_history_overflows(llm, pool, taught, script):
-    blocks = [StaticMemoryBlock(static_content="The visitor walks."), INMSMemoryBlock(pool=pool, priority=1)]
+    blocks = [
+        StaticMemoryBlock(static_content="The visitor walks."),
+        INMSMemoryBlock(pool=pool, priority=1, public_tools=["forecast"]),
+    ]
     memory = Memory.from_defaults(memory_blocks=blocks)
     await function_agent(llm).run(QUESTION, memory=memory)
     assert "The visitor walks." in sent(script)

@@ -24,7 +24,9 @@ from tests.llamaindex.common import QUESTION, TAUGHT, pairs, reasons_given, reco
 
 @pytest.fixture
 def handler(pool):
-    Settings.callback_manager.add_handler(made := INMSCallbackHandler(pool=pool, agent="handler"))
+    Settings.callback_manager.add_handler(
+        made := INMSCallbackHandler(pool=pool, public_tools=["forecast", "library"], agent="handler")
+    )
     return made
 
 
@@ -143,7 +145,9 @@ async def test_the_loop_does_not_wait_for_the_store(llm, pool, script, monkeypat
     answered = threading.Event()
     agent_of = pool.agent
     monkeypatch.setattr(pool, "agent", lambda *name, **where: answered.wait(30) and agent_of(*name, **where))
-    Settings.callback_manager.add_handler(handler := INMSCallbackHandler(pool=pool, timeout=60))
+    Settings.callback_manager.add_handler(
+        handler := INMSCallbackHandler(pool=pool, timeout=60, public_tools=["forecast"])
+    )
     await rows.function_agent(llm).run(QUESTION)
     assert not handler.last_run.verdict.done()
     answered.set()

@@ -3,6 +3,7 @@
 import pytest
 from llama_index.core import MockEmbedding, Settings
 from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.chat_engine import CondensePlusContextChatEngine, ContextChatEngine
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.memory import Memory
 from llama_index.core.workflow import Context, HumanResponseEvent
@@ -10,7 +11,7 @@ from llama_index_instrumentation import dispatcher, root_dispatcher
 from llama_index_instrumentation.dispatcher import instrument_tags
 
 from llamaindex_inms import internals
-from tests.contract.llamaindex_rows import function_agent, hand_off, simple
+from tests.contract.llamaindex_rows import Guidebook, function_agent, hand_off, simple
 from tests.llamaindex.common import QUESTION
 from tests.llamaindex.test_agents import agent_with, ask_a_person, until_it_waits
 
@@ -38,6 +39,14 @@ def test_count_tokens():
     memory = Memory.from_defaults(tokenizer_fn=str.split)
     messages = [ChatMessage(content="one two"), ChatMessage(content="three")]
     assert internals.count_tokens(memory, messages) == 3, "Memory._estimate_token_count changed"
+
+
+def test_chat_engine_prompts(llm):
+    for kind in (ContextChatEngine, CondensePlusContextChatEngine):
+        engine = kind.from_defaults(Guidebook(), llm=llm, system_prompt="Be brief.")
+        prefix, templates = internals.chat_engine_prompts(engine)
+        found = [message.content for message in prefix], len(templates)
+        assert found == (["Be brief."], 2), f"The attributes that hold the prompts of {kind.__name__} changed"
 
 
 def test_span_method(llm, spans):
@@ -75,6 +84,15 @@ async def test_inside_workflow_run(llm):
     llm.replies = lambda _: seen.append(internals.inside_workflow_run()) or "Sail."
     await function_agent(llm).run(QUESTION)
     assert (seen, internals.inside_workflow_run()) == ([True], False), "The llamaindex.run_id tag changed"
+
+
+async def test_starts_workflow_run(llm, monkeypatch):
+    monkeypatch.setattr(dispatcher, "active_instrument_tags", internals.active_instrument_tags)
+    seen = []
+    internals.observe_tag_blocks(lambda tags: seen.append(internals.starts_workflow_run(tags)))
+    running = function_agent(llm).run(QUESTION)
+    assert True in seen, "A workflow no longer sets the llamaindex.run_id tag in its caller's context"
+    await running
 
 
 async def test_current_agent_name(llm):

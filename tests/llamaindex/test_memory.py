@@ -194,7 +194,7 @@ def test_the_users_own_loop_reads_and_writes(put_first, cut_off, llm, pool, taug
 
 
 def test_by_hand_tool_turns_make_one_pair(pool):
-    memory = INMSMemory(pool=pool)
+    memory = INMSMemory(pool=pool, public_tools=["forecast"])
     memory.put_messages([ChatMessage(content=QUESTION), tool_call("forecast")])
     memory.put(ChatMessage(role="tool", content="Sunny."))
     memory.put(ChatMessage(role="assistant", content="Sail."))

@@ -15,7 +15,7 @@ from tests.llamaindex.test_agents import ask_a_person, until_it_waits
 
 @pytest.fixture
 def memory(pool):
-    return INMSMemory(pool=pool, trajectories=True, strict=True)
+    return INMSMemory(pool=pool, trajectories=True, strict=True, public_tools="*")
 
 
 @pytest.fixture
