@@ -108,10 +108,16 @@ class Assignment:
         # Several earlier answers that agree say more than the instructions do.
         earlier = [task for task in writers if task.source == self.task.source]
         own = earlier[0] if len(earlier) > 1 and len(set(earlier)) == 1 else self.task
+        # Even with no tools, a chat agent learns from a method that it should not make the answer up.
+        answers_questions = bool(self.tools) or not own.kind
         return [
             candidate
             for candidate, writer in zip(candidates, writers, strict=True)
-            if (self.tools if candidate.sharing == "method" else self._suits(own, writer, candidate.answer))
+            if (
+                answers_questions
+                if candidate.sharing == "method"
+                else self._suits(own, writer, candidate.answer)
+            )
         ]
 
     def _suits(self, own: Task, writer: Task, answer: str) -> bool:

@@ -133,7 +133,7 @@ def test_instructions_that_are_known_only_after_the_recall(pool):
     assert shown(pool, CHAT[0]) == []
 
 
-def test_a_method_suits_any_reader_with_tools(pool):
+def test_a_method_suits_any_reader_with_tools_but_no_summariser_without(pool):
     run = start(pool, CHAT[0], question="Where is my kettle?", tools=["track"])
     run.context.tool_calls.append(ToolCall("track", {"item": "kettle"}, "At the Leeds depot"))
     run.finish("Your kettle is at the Leeds depot.")

@@ -11,7 +11,7 @@ from tests.governance.common import DAY, LOGIN, REFUNDS, answers, only_on_sqlite
 def test_a_bad_memory_is_traced_withdrawn_with_its_descendants_and_restored(open_pool, place):
     pool, reader = open_pool(), open_pool().agent("reader")
     bad = pool.agent("faulty").remember(*LOGIN)
-    run = Link(pool, agent="bob").start("What should the release checklist add?")
+    run = Link(pool, agent="bob", min_similarity=-1).start("What should the release checklist add?")
     run.recall(plain_chat=True)
     run.finish("A step that empties the cache each Friday.")
     child = run.verdict.result()
