@@ -58,6 +58,8 @@ def test_finds_the_name_of_a_private_person(text, name):
     ("text", "kind", "value"),
     [
         ("It is +44 7911 123456.", "phone", "+44 7911 123456"),
+        ("I am locked out, from address 81.2.69.142", "account", "81.2.69.142"),
+        ("Please send the parcel to 12 Kirkegade 4", "address", "12 Kirkegade 4"),
         ("try (415) 555-2671 after six", "phone", "(415) 555-2671"),
         ("text me on 9876543210", "phone", "9876543210"),
         ("我的电话是13812345678", "phone", "13812345678"),
@@ -100,6 +102,8 @@ def test_finds_other_details(text, kind, value):
         "chown alice:staff /home/alice/john_smith.txt && ssh bob@example.com",
         "find . -size +1000000c -newermt 2021-03-04 -perm 0644",
         "ping 192.168.100.200",
+        "I cannot reach the address 192.168.1.1",
+        "Send the survey to 500 people",
         "SELECT name FROM customers WHERE id = 1234567",
         "How do I back up my Cassandra cluster?",
         "Tom has 3 apples and gives one to Mary. How many does he have?",
