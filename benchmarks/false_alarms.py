@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from inms.ingest.form_checks import injection_target
-from inms.ingest.personal_data import without_personal_data
+from inms.ingest.personal_data.redaction import without_personal_data
 from inms.ingest.secrets import find_secrets
 from inms_apps.datasets import read_examples
 

@@ -1,12 +1,12 @@
 """Takes secrets and personal data out of a writer's text, before it reaches the disk or the judge."""
 
-import re
 from dataclasses import replace
 from functools import partial
 
 from inms.access.policy import Policy
 from inms.errors import InputError, SettingsError
-from inms.ingest.personal_data import Detail, without_personal_data
+from inms.ingest.personal_data.details import Detail, find_details
+from inms.ingest.personal_data.redaction import redact_around, without_personal_data
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.limits import checked_text
 from inms.protocols import Redact
@@ -36,9 +36,6 @@ class Screening:
         screened |= {what: screen(text, what) for what, text in texts.items() if text}
         return replace(pair, **screened)  # type: ignore[arg-type]
 
-    def find_personal_details(self, text: str, policy: Policy) -> list[Detail]:
-        return [Detail("name", *found.span(1)) for found in re.finditer(r"[Mm]y name is (\w+)", text)]
-
     def text(self, text: str, what: str, policy: Policy, space: str, tenant: str) -> str:
         if policy.secrets == "redact":
             text = without_secrets(text)
@@ -49,5 +46,12 @@ class Screening:
             )
         # A tenant's agents need their customer's address, and nobody else reads it.
         if policy.redact_personal_data and space == COMMON_SPACE and tenant == NO_TENANT:
-            return checked_text(self._redact(text), "result of redact=")
+            return redact_around(policy.public_values, text, self._redacted)
         return text
+
+    def find_personal_details(self, text: str, policy: Policy) -> list[Detail]:
+        """In order, and without overlaps. Call it in the background: the first call loads word lists."""
+        return find_details(text, policy.public_values, policy.name_model)
+
+    def _redacted(self, text: str) -> str:
+        return checked_text(self._redact(text), "result of redact=")

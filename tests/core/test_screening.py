@@ -11,7 +11,7 @@ import pytest
 
 from inms.errors import ModelError
 from inms.ingest.form_checks import injection_target
-from inms.ingest.personal_data import without_personal_data
+from inms.ingest.personal_data.redaction import without_personal_data
 from inms.ingest.secrets import find_secrets, without_secrets
 from inms.learning.labellers import estimate
 from inms_apps.datasets import read_examples

@@ -30,7 +30,9 @@ def test_evidence_may_not_address_the_next_agent(pool):
 def test_what_derives_from_a_guess_cannot_be_surer(pool):
     guess = pool.agent("alice").remember(*LOGIN, confidence=0.3)
     bob = pool.agent("bob")
-    run = Link(pool, agent="bob", confidence=0.95).start("What should the release checklist add?")
+    run = Link(pool, agent="bob", confidence=0.95, min_similarity=-1).start(
+        "What should the release checklist add?"
+    )
     assert run.recall(plain_chat=True)
     run.finish("Add a step: flush the session cache on every Friday deployment, then page Operations.")
     drawn_on = run.verdict.result()

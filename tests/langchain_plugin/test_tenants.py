@@ -59,7 +59,7 @@ def conversation(pool, llm):
 def retriever(pool):
     for tenant in ("north", "south"):
         pool.agent("teacher").remember(TAUGHT[0], f"Ask at the {tenant} desk.", tenant=tenant)
-    return INMSRetriever(pool=pool)
+    return INMSRetriever(pool=pool, min_similarity=-1)
 
 
 @pytest.fixture
