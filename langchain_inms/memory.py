@@ -19,7 +19,7 @@ from langchain_inms.messages import memory_messages, user_texts
 from langchain_inms.observations import FilledPrompt, ModelCall
 from langchain_inms.scope import without_user_id
 from langchain_inms.tool_results import tool_names
-from langchain_inms.turn import Turn, knows_owners
+from langchain_inms.turn import Turn
 
 # A conversation's tenant, user and agent.
 _Speakers = tuple[str | None, str | None, str]
@@ -229,7 +229,7 @@ class INMSMemory(BaseMemory):
         return loaded if loaded and (loaded.question, loaded.config) == (turn.question, turn.config) else turn
 
     def _history(self, turn: Turn) -> BaseChatMessageHistory:
-        if not knows_owners(self._link, turn.config):
+        if not self._link.knows_owners(turn.config):
             return _History()
         own, named, asked = (
             (chosen.tenant, chosen.user, chosen.agent)

@@ -12,7 +12,7 @@ from inms.plugin import Link, PoolOrPath, Run, RunOptions, as_document, inside_j
 from langchain_inms import propagation, run_tree, tracking
 from langchain_inms.arguments import as_settings_error, make_link, split_fields
 from langchain_inms.context import build_context
-from langchain_inms.turn import start_run
+from langchain_inms.scope import run_config
 
 _Manager = CallbackManagerForRetrieverRun | AsyncCallbackManagerForRetrieverRun
 
@@ -89,7 +89,7 @@ class INMSRetriever(BaseRetriever):
                     if turns
                     else build_context(own.found_so_far(own.scope.settings), query, None)
                 )
-        run = start_run(self._link, query, config, run_id=str(manager.run_id), context=context)
+        run = self._link.start(query, config=run_config(config), run_id=str(manager.run_id), context=context)
         if k is not None:
             run.settings = run.settings.model_copy(update={"k": Link(k=k).settings.k})
         if own:

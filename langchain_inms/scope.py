@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from inms.plugin import UNKNOWN_TENANT, RunSettings
+from inms.plugin import UNKNOWN_OWNER, RunSettings
 from langchain_inms import graphs
 
 _PREFIX = "inms_"
@@ -16,7 +16,7 @@ _PREFIX = "inms_"
 OWNERS = ("tenant", "user")
 # LangGraph's usual `user_id` travels with the settings under this name. It gives way to `inms_user`.
 USER_ID = "<user_id>"
-UNKNOWN = UNKNOWN_TENANT
+UNKNOWN = UNKNOWN_OWNER
 
 # Values by the place where they were found ("metadata", "configurable" or "context") and the setting's name.
 Entries: TypeAlias = dict[tuple[str, str], Any]

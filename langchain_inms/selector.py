@@ -11,7 +11,8 @@ from langchain_inms import internals, propagation, tracking
 from langchain_inms.arguments import make_link
 from langchain_inms.extraction import Extractor, Key
 from langchain_inms.observations import FilledPrompt, ModelCall
-from langchain_inms.turn import Turn, start_run
+from langchain_inms.scope import run_config
+from langchain_inms.turn import Turn
 
 # A string template inserts the examples and then formats the result again, so their braces must be escaped.
 _ESCAPES = {
@@ -91,7 +92,7 @@ class INMSExampleSelector(BaseExampleSelector):
                 f"An example with the keys {sorted(example)} is not a pair. "
                 "Pass texts under 'question' and 'answer', or 'input' and 'output'."
             )
-        start_run(self._link, question, propagation.current_settings()).finish(answer)
+        self._link.start(question, config=run_config(propagation.current_settings())).finish(answer)
 
     def _select(
         self, variables: dict[str, Any], config: dict[str, Any], template: Any

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from inms import InmsError
 from inms.plugin import Injection, Link, Run, RunContext, RunSettings, reasons, report, warn_once
 from langchain_inms.context import build_context
 from langchain_inms.extraction import ExtractionError, Extractor, Question, earlier_turns
@@ -14,25 +13,6 @@ from langchain_inms.scope import UNKNOWN, conflicts, run_config
 from langchain_inms.steps import StepRecorder
 
 _CONTEXT_UNREADABLE = "The model's prompt could not be read, so the answer may be private."
-_USER_UNKNOWN = (
-    "The run may belong to a call that names a user, but that call's settings did not reach it, so it reads and "
-    "writes no memories. Pass the call's config or context on to the thread that runs it, or give the plugin "
-    "object user=."
-)
-
-
-def knows_owners(link: Link, config: Mapping[str, Any]) -> bool:
-    """Return False if a call with this config must share nothing with other calls, not even a history."""
-    return link.knows_tenant(config) and ("user" in link.arguments or config.get("user") is not UNKNOWN)
-
-
-def start_run(link: Link, question: str, config: Mapping[str, Any], **options: Any) -> Run:
-    """Start a run in the pool, for a call with these settings."""
-    run = link.start(question, config=run_config(config), **options)
-    if not (run.isolated or knows_owners(link, config)):
-        report("tenant", InmsError(_USER_UNKNOWN))
-        run.isolate(_USER_UNKNOWN)
-    return run
 
 
 @dataclass(eq=False)
@@ -124,7 +104,9 @@ class Turn:
     def ensure_run(self) -> Run:
         """Return the turn's run in the pool, starting it on first use."""
         if self.run is None:
-            self.run = start_run(self.link, self._text, self.config, earlier=self._earlier(), run_id=self.id)
+            self.run = self.link.start(
+                self._text, config=run_config(self.config), earlier=self._earlier(), run_id=self.id
+            )
         return self.run
 
     def context(self) -> RunContext:

@@ -34,7 +34,7 @@ class Conversations:
         return settings
 
     def caller_is_known(self) -> bool:
-        return self.link.knows_tenant(self.settings())
+        return self.link.knows_owners(self.settings())
 
     def key(self, session_id: str, settings: Mapping[str, Any]) -> str:
         """The chat store's key for the conversation of the tenant and user in `settings`."""
@@ -47,13 +47,13 @@ class Conversations:
     def current(self, memory: Memory, *, mark_used: bool = True) -> Memory:
         """A stock `Memory` with the fields of `memory`, over the caller's conversation."""
         fields, settings = dict(memory), self.settings()
-        if not self.link.knows_tenant(settings):
+        if not self.link.knows_owners(settings):
             # The engine still needs its own question back, so the call gets a history that ends with it.
             fields["sql_store"] = scratch_space().setdefault(self, LocalChatStore())
             fields["memory_blocks"] = _stateless(memory.memory_blocks)
             if conversation_call() is None:
                 # No run starts that would report this.
-                report("tenant", InmsError(reasons.TENANT_UNKNOWN))
+                report("tenant", InmsError(reasons.OWNER_UNKNOWN))
             return Memory.model_construct(**fields)
         key = fields["session_id"] = self.key(memory.session_id, settings)
         if mark_used:

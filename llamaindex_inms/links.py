@@ -9,28 +9,21 @@ from llama_index.core import MockEmbedding
 from llama_index.core.llms import MockLLM
 
 from inms import InmsError
-from inms.plugin import UNKNOWN_TENANT, Link, PoolOrPath, open_pools
+from inms.plugin import Link, PoolOrPath, open_pools
 from llamaindex_inms import instrumentation, internals
 
 if TYPE_CHECKING:
     from inms import SharedMemory
 
 
-class _UserAwareLink(Link):
-    def knows_tenant(self, config: Mapping[str, Any] | None) -> bool:
-        """A call whose user is unknown is kept apart from all others, like one whose tenant is."""
-        knows_user = "user" in self.arguments or (config or {}).get("user") is not UNKNOWN_TENANT
-        return knows_user and super().knows_tenant(config)
-
-
 def open_link(pool: PoolOrPath, settings: Mapping[str, Any]) -> Link:
     """Make a link, and start following LlamaIndex's calls if this is the first."""
-    link = _UserAwareLink(pool, framework_models=_users_models, **settings)
+    link = Link(pool, framework_models=_users_models, **settings)
     instrumentation.install()
     return link
 
 
-class OpenPoolLink(_UserAwareLink):
+class OpenPoolLink(Link):
     """Finds a pool that is already open, by its repr. Reopening it would lose its judge and embedder."""
 
     def __init__(self, name: str, settings: Mapping[str, Any]) -> None:

@@ -17,9 +17,9 @@ from typing import Any
 from llama_index.core.instrumentation.span import active_span_id
 from llama_index_instrumentation.dispatcher import active_instrument_tags
 
-from inms.plugin import UNKNOWN_TENANT, inside_judge
+from inms.plugin import UNKNOWN_OWNER, inside_judge
 
-# The settings that say whose call it is. Either may be `UNKNOWN_TENANT`.
+# The settings that say whose call it is. Either may be `UNKNOWN_OWNER`.
 IDENTITY = ("tenant", "user")
 _TAG_PREFIX = "inms_"
 
@@ -49,7 +49,7 @@ class Scope:
         if (
             self.outer
             and not self.outer.closed
-            and any(self.outer.settings.get(name) is UNKNOWN_TENANT for name in IDENTITY)
+            and any(self.outer.settings.get(name) is UNKNOWN_OWNER for name in IDENTITY)
         ):
             self.scratch = self.outer.scratch
         self._key = span_id or id(self)
@@ -101,7 +101,7 @@ def scratch_space() -> dict[object, Any]:
 def named(name: str, settings: Mapping[str, Any]) -> str | None:
     """The tenant or user that the settings name, if any."""
     value = settings.get(name)
-    return None if value is None or value is UNKNOWN_TENANT else str(value)
+    return None if value is None or value is UNKNOWN_OWNER else str(value)
 
 
 def _enclosing_scope(parent_span_id: str | None = None) -> Scope | None:
@@ -130,8 +130,8 @@ def _settings(outer: Scope | None, tags: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(outer.settings) if outer else {}
     for name in IDENTITY:
         if _may_be_lost(name, outer):
-            settings[name] = UNKNOWN_TENANT
-        if name in tagged and settings.get(name) is UNKNOWN_TENANT:
+            settings[name] = UNKNOWN_OWNER
+        if name in tagged and settings.get(name) is UNKNOWN_OWNER:
             # The tag settles the doubt, even when it is None.
             del settings[name]
     return settings | {name: value for name, value in tagged.items() if value is not None}

@@ -52,7 +52,7 @@ def save(memory: Memory, conversations: Conversations) -> dict[str, Any]:
         "arguments": _as_json(link.arguments),
         # The tenant and the user may have come from variables that the next process lacks.
         "settings": _as_json(settings | {"tenant": chosen.tenant, "user": chosen.user}),
-        "history": [dict(row) for row in memory.sql_store.rows(key)] if link.knows_tenant(settings) else [],
+        "history": [dict(row) for row in memory.sql_store.rows(key)] if link.knows_owners(settings) else [],
     }
 
 

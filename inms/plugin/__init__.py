@@ -6,7 +6,7 @@ from inms.plugin import follow_ups, reasons
 from inms.plugin.client import PoolOrPath, open_pools
 from inms.plugin.endings import ran_out_of_tokens
 from inms.plugin.guided_runs import GuidedRun
-from inms.plugin.link import UNKNOWN_TENANT, Link
+from inms.plugin.link import UNKNOWN_OWNER, Link
 from inms.plugin.runs import Run
 from inms.retrieval.injection import Injection, as_document, fit, without_injection
 from inms.runtime.failures import report, warn_once
@@ -16,7 +16,7 @@ from inms.text.replies import without_opening_thoughts, without_thinking
 from inms.trajectories.steps import ToolCall
 
 __all__ = [
-    "UNKNOWN_TENANT",
+    "UNKNOWN_OWNER",
     "Document",
     "GuidedRun",
     "Injection",

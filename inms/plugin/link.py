@@ -12,8 +12,8 @@ from inms.plugin.runs import Run
 from inms.runtime import failures
 from inms.settings import RunSettings
 
-# The tenant in a call's config when the caller may have named one, but the plugin cannot find out which.
-UNKNOWN_TENANT = object()
+# The tenant or user in a call's config when the caller may have named one, but the plugin cannot find out which.
+UNKNOWN_OWNER = object()
 
 
 class Link(PoolClient):
@@ -44,18 +44,21 @@ class Link(PoolClient):
         self.last_run = run = Run(
             self, self.settings_for(config), question, earlier, run_id, context or RunContext()
         )
-        if not self.knows_tenant(config):
-            failures.report("tenant", InmsError(reasons.TENANT_UNKNOWN))
-            run.isolate(reasons.TENANT_UNKNOWN)
+        if not self.knows_owners(config):
+            failures.report("tenant", InmsError(reasons.OWNER_UNKNOWN))
+            run.isolate(reasons.OWNER_UNKNOWN)
         return run
 
-    def knows_tenant(self, config: Mapping[str, Any] | None) -> bool:
+    def knows_owners(self, config: Mapping[str, Any] | None) -> bool:
         """False if a call with this config must not share anything with another call, its history included."""
-        return "tenant" in self.arguments or (config or {}).get("tenant") is not UNKNOWN_TENANT
+        return all(
+            name in self.arguments or (config or {}).get(name) is not UNKNOWN_OWNER
+            for name in ("tenant", "user")
+        )
 
     def settings_for(self, config: Mapping[str, Any] | None) -> RunSettings:
         """A bad `config` is the user's mistake, and raises: guessing could show one tenant's pair to another."""
         if not config:
             return self.settings
-        known = {name: value for name, value in config.items() if value is not UNKNOWN_TENANT}
+        known = {name: value for name, value in config.items() if value is not UNKNOWN_OWNER}
         return settings.checked(RunSettings, self.arguments, known, self._environment)

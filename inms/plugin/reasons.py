@@ -13,10 +13,10 @@ UNCLEAR = "The question or the answer cannot be told from the run's inputs and o
 NOT_SAMPLED = "The run was left out by sample_rate."
 CAPTURE_OFF = "Capture is off."
 NO_TOOL_CALLS = "The run called no tool."
-TENANT_UNKNOWN = (
-    "The run may belong to a call that names a tenant, but that call's settings did not reach it, so it reads and "
-    "writes no memories. Pass the call's config or context on to the thread that runs it, or give the plugin "
-    "object tenant=."
+OWNER_UNKNOWN = (
+    "The run may belong to a call that names a tenant or a user, but that call's settings did not reach it, so it "
+    "reads and writes no memories. Pass the call's config or context on to the thread that runs it, or give the "
+    "plugin object tenant= or user=."
 )
 
 # The reasons that mean that the task failed. The others do not show whether the guidance helped.

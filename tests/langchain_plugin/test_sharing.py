@@ -514,7 +514,7 @@ def test_a_lost_inms_user_isolates_a_call_and_a_lost_user_id_does_not(user_seen,
     assert chain.invoke(QUESTION, as_user("ada", "user_id")) is None
     assert not warnings_about("did not reach it", caplog)
     assert chain.invoke(QUESTION, as_user("ada")) == "isolated"
-    assert warnings_about("names a user", caplog)
+    assert warnings_about("names a tenant or a user", caplog)
 
 
 def test_a_completion_batch_with_several_user_ids_still_stores_its_pairs(pool, script):

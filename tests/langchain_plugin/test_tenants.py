@@ -246,7 +246,7 @@ def test_a_plain_thread_within_a_tenants_call_shares_nothing(
     assert TAUGHT[1] not in sent(script)
     assert QUESTION not in conversation.memory.buffer
     assert len(stored_tenants(pool)) == 1
-    assert conversation.memory.last_run.verdict.result().reason == reasons.TENANT_UNKNOWN
+    assert conversation.memory.last_run.verdict.result().reason == reasons.OWNER_UNKNOWN
     assert warnings_about("did not reach it", caplog)
 
 

@@ -485,7 +485,7 @@ def test_a_thread_that_may_have_lost_its_user_shares_nothing(arguments, llm, poo
     with tagged(JANE), ThreadPoolExecutor() as executor:
         executor.submit(simple(llm, memory).chat, QUESTION).result()
         assert memory.get_all() == []
-    assert (memory.last_run.verdict.result().reason, memory.get_all()) == (reasons.TENANT_UNKNOWN, [])
+    assert (memory.last_run.verdict.result().reason, memory.get_all()) == (reasons.OWNER_UNKNOWN, [])
 
 
 @entry_points

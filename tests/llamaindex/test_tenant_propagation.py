@@ -229,8 +229,8 @@ def test_without_the_context_nothing_is_shared(place, hand_on, llm, pool, memory
     place(lambda: hand_on(lambda: engine.chat(PRIVATE)))
 
     assert script.calls[-1][1:] == [("user", PRIVATE)]
-    assert memory.last_run.verdict.result(30).reason == reasons.TENANT_UNKNOWN
-    assert reasons.TENANT_UNKNOWN in caplog.text
+    assert memory.last_run.verdict.result(30).reason == reasons.OWNER_UNKNOWN
+    assert reasons.OWNER_UNKNOWN in caplog.text
     assert records(pool) == []
     assert len(engine.chat_history) == 1
 
@@ -330,7 +330,7 @@ def test_an_agent_without_the_context_answers_but_shares_no_steps(llm, pool, scr
         assert on_a_thread(lambda: asyncio.run(run())) == script.answer
     assert PRIVATE in sent(script)
     assert "4711" not in sent(script)
-    assert memory.last_run.trajectory.result(30).reason == reasons.TENANT_UNKNOWN
+    assert memory.last_run.trajectory.result(30).reason == reasons.OWNER_UNKNOWN
     assert errand.recorded(pool) == memory.get_all() == []
 
 
@@ -345,7 +345,7 @@ def test_direct_use_of_a_memory_without_the_context_touches_no_history(pool, mem
             with pytest.raises(InmsError, match="tenant"):
                 executor.submit(memory.to_dict).result()
     assert [message.content for message in memory.get_all()] == [QUESTION]
-    assert reasons.TENANT_UNKNOWN in caplog.text
+    assert reasons.OWNER_UNKNOWN in caplog.text
 
 
 def test_a_stream_written_by_a_plain_thread_stays_out_of_other_histories(llm, memory, taught, script):
