@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeAlias
 from uuid import UUID
 
@@ -125,7 +126,14 @@ def run_config(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _as_user(user_id: object) -> object:
     """Programs pass `user_id` for their own purposes, so one that cannot name a user is not an error."""
     if isinstance(user_id, str | int | UUID) and not isinstance(user_id, bool):
-        with suppress(ValueError):
-            if "\0" not in (name := str(user_id)):
-                return RunSettings(user=name).user
+        return _checked_user(str(user_id))
+    return UNKNOWN
+
+
+@lru_cache(256)
+def _checked_user(name: str) -> object:
+    """Cached, because one run reads its config dozens of times."""
+    with suppress(ValueError):
+        if "\0" not in name:
+            return RunSettings(user=name).user
     return UNKNOWN

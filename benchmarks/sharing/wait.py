@@ -8,8 +8,8 @@ machine slows both alike. Background work ends between runs, and is not timed.
 
 import argparse
 import json
-import logging
 import multiprocessing
+import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -28,6 +28,8 @@ def read_pairs(path: Path) -> list[tuple[str, str]]:
 
 def set_up(checkout: Path, folder: Path, pairs: list[tuple[str, str]]) -> None:
     sys.path.insert(0, str(checkout))
+    # The process that writes the index finds its code here.
+    os.chdir(checkout)
     from langchain.agents import create_agent
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage
@@ -39,7 +41,6 @@ def set_up(checkout: Path, folder: Path, pairs: list[tuple[str, str]]) -> None:
     from langchain_inms import INMSMiddleware, with_shared_memory
 
     assert Path(inms.__file__).is_relative_to(checkout)
-    logging.disable(logging.WARNING)
 
     class Model(BaseChatModel):
         calls_tool: bool = False

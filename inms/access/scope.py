@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, and_, exists, func, or_
+from sqlalchemy import ColumnElement, and_, exists, false, func, or_
 
 from inms.access.audiences import EVERYONE
 from inms.errors import InputError
@@ -120,7 +120,7 @@ def narrowing_conditions(database: Database, scope: Scope) -> list[ColumnElement
     return kept + _preferred(scope.preference)
 
 
-def unexpired(now: float) -> ColumnElement[bool]:
+def unexpired(now: float | ColumnElement[float]) -> ColumnElement[bool]:
     return or_(pairs.c.expires_at.is_(None), pairs.c.expires_at > now)
 
 
@@ -148,10 +148,9 @@ def readable(database: Database, scope: Scope) -> ColumnElement[bool]:
 
 def _has_passages(database: Database, seen: Sequence[Passage]) -> ColumnElement[bool]:
     def among_seen(name: str) -> ColumnElement[bool]:
+        values = [value for each in seen if (value := getattr(each, name))]
         # Adding "" keeps SQLite to the index on pair_id.
-        return database.among(
-            passages.c[name] + "", [value for each in seen if (value := getattr(each, name))]
-        )
+        return database.among(passages.c[name] + "", values) if values else false()
 
     needed = or_(~passages.c.public, among_seen("document"), among_seen("source"))
     return ~exists().where(passages.c.pair_id == pairs.c.id, ~among_seen("digest"), needed)

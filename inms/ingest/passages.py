@@ -1,6 +1,7 @@
 """Finds which parts of a prompt an answer draws on. This runs while the user waits, so it only searches and hashes."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 
 from inms.ingest.context import Document, RunContext
@@ -69,11 +70,8 @@ def passages_seen(context: RunContext) -> list[Passage]:
     return [
         *(_of_document(document) for document in context.documents),
         *(_of_value(name, text) for name, text in context.values.items()),
-        *(
-            Passage(digest_of(sentence))
-            for text in (context.system_text, context.template)
-            for sentence in _facts(text)
-        ),
+        *_facts(context.system_text).values(),
+        *_facts(context.template).values(),
     ]
 
 
@@ -91,9 +89,9 @@ def passages_drawn_on(said: NewContent, context: RunContext, public_documents: b
             found.append(_of_value(name, text)._replace(public=public_documents and is_document))
     known = [*(document.text for document in context.documents), *context.values.values()]
     found += [
-        Passage(digest_of(sentence))
-        for sentence in _facts(context.system_text)
-        if said.draws_on_prose(sentence) and not any(sentence in text for text in known)
+        passage
+        for sentence, passage in _facts(context.system_text).items()
+        if not any(sentence in text for text in known) and said.draws_on_prose(sentence)
     ]
     return tuple({passage.digest: passage for passage in found}.values())
 
@@ -113,10 +111,14 @@ def _of_value(name: str, text: str) -> Passage:
 
 
 @lru_cache(16)
-def _facts(instructions: str) -> tuple[str, ...]:
+def _facts(instructions: str) -> Mapping[str, Passage]:
     """The sentences that hold a name, a number or something about the user."""
     sentences = map(str.strip, _SENTENCE_END.split(without_injection(instructions)))
-    return tuple(s for s in sentences if _NUMBER.search(s) or _NAME.search(s) or _ABOUT_THE_USER.search(s))
+    return {
+        sentence: Passage(digest_of(sentence))
+        for sentence in sentences
+        if _NUMBER.search(sentence) or _NAME.search(sentence) or _ABOUT_THE_USER.search(sentence)
+    }
 
 
 def _plain(text: str) -> str:

@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from sqlalchemy import JSON, URL, ColumnElement, Connection, Table, create_engine, event, func, select
+from sqlalchemy import (
+    JSON,
+    URL,
+    ColumnElement,
+    Connection,
+    Table,
+    Text,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    select,
+)
 from sqlalchemy.dialects.sqlite import Insert, insert
 
 from inms.errors import StorageError
@@ -16,6 +28,9 @@ from inms.runtime import forking
 
 LEDGER_FILE = "ledger.sqlite3"
 _JULIAN_DAY_OF_1970 = 2440587.5
+
+
+_VALUE = literal_column("value", Text)
 
 
 class SqliteDatabase(Database):
@@ -68,7 +83,7 @@ class SqliteDatabase(Database):
         return insert(table)
 
     def among(self, column: ColumnElement[str], values: list[str] | str) -> ColumnElement[bool]:
-        return column.in_(select(func.json_each(one_parameter(values, JSON())).table_valued("value")))
+        return column.in_(select(_VALUE).select_from(func.json_each(one_parameter(values, JSON()))))
 
     def compact(self) -> None:
         with self.read() as connection:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from sqlalchemy import ColumnElement, and_, or_, select, update
+from sqlalchemy import ColumnElement, Select, and_, bindparam, or_, select, update
 
 from inms.access.scope import unexpired
 from inms.ledger.changes import Changes
@@ -23,9 +24,8 @@ class Invalidation:
     def invalidate(self, document: str, by: str) -> int:
         """`document` is a passage's id, its source or its whole text."""
         digest = digest_of(document)
-        return self._expire(
-            or_(*(column == digest for column in passages.c["digest", "document", "source"])), by
-        )
+        named = or_(*(column == digest for column in passages.c["digest", "document", "source"]))
+        return self._expire(_resting_on(named), by)
 
     def note_seen(self, seen: Sequence[Passage], question: str, tenant: str, by: str) -> None:
         """Expire the answers from public documents of which a run has seen another version.
@@ -35,27 +35,45 @@ class Invalidation:
         """
         if not (named := [passage for passage in seen if passage.is_document]):
             return
-        among = self._database.among
-        same_id = among(passages.c.document, [passage.document for passage in named if passage.document])
-        same_source = among(passages.c.source, [passage.source for passage in named if passage.source])
-        same_question = select(pairs.c.id).where(pairs.c.fingerprint.between(*fingerprint_range(question)))
-        changed = and_(passages.c.public, ~among(passages.c.digest, [passage.digest for passage in seen]))
-        for same in (same_id, and_(passages.c.pair_id.in_(same_question), same_source)):
-            self._expire(and_(same, changed), by, pairs.c.tenant + "" == tenant)
+        least, greatest = fingerprint_range(question)
+        values = {
+            "digests": [passage.digest for passage in seen],
+            "documents": [passage.document for passage in named if passage.document],
+            "sources": [passage.source for passage in named if passage.source],
+        }
+        for query in self._outdated:
+            self._expire(query, by, tenant=tenant, least=least, greatest=greatest, **values)
 
-    def _expire(self, passage: ColumnElement[bool], by: str, *only: ColumnElement[bool]) -> int:
-        resting = pairs.c.id.in_(select(passages.c.pair_id).where(passage))
-        query = select(pairs.c.id).where(
-            resting, pairs.c.status + "" != "forgotten", unexpired(self._clock()), *only
+    @cached_property
+    def _outdated(self) -> list[Select[str]]:
+        """Built once, since every run with documents asks, and building takes longer than asking."""
+        among = self._database.among
+        same_id = among(passages.c.document, "documents")
+        asked = pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest"))
+        same_question = and_(
+            passages.c.pair_id.in_(select(pairs.c.id).where(asked)), among(passages.c.source + "", "sources")
         )
+        changed = and_(passages.c.public, ~among(passages.c.digest, "digests"))
+        return [
+            _resting_on(and_(same, changed)).where(pairs.c.tenant + "" == bindparam("tenant"))
+            for same in (same_id, same_question)
+        ]
+
+    def _expire(self, query: Select[str], by: str, **values: object) -> int:
+        values["now"] = self._clock()
         # Most runs find nothing, and should not take the ledger's lock.
-        if not self._database.rows(query.limit(1)):
+        if not self._database.rows(query, **values):
             return 0
         with self._changes.by(by) as change:
-            ids = [row.id for row in change.rows(query)]
+            ids = list(change.connection.scalars(query, values))
             # No row needs a new sequence number, since every read checks expiry in the ledger.
             change.connection.execute(
                 update(pairs).where(change.among(pairs.c.id, ids)).values(expires_at=change.at)
             )
             change.note("invalidated", ids)
         return len(ids)
+
+
+def _resting_on(passage: ColumnElement[bool]) -> Select[str]:
+    resting = pairs.c.id.in_(select(passages.c.pair_id).where(passage))
+    return select(pairs.c.id).where(resting, pairs.c.status + "" != "forgotten", unexpired(bindparam("now")))

@@ -1,12 +1,11 @@
 """Finds the nearest accepted memories in a scope. Every candidate is checked against the ledger."""
 
 from collections.abc import Collection, Sequence
-from itertools import compress
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Executable, and_, bindparam, exists, or_, select
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select
 
 from inms.access.scope import (
     Partition,
@@ -25,8 +24,6 @@ from inms.limits import MAX_K
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Vectors
-
-_PROBES = 500
 
 
 class Candidate(NamedTuple):
@@ -91,6 +88,7 @@ class Search:
         self._index = index
         self._exact = ExactSearch(database, exact_rows)
         self._by_ids = select(*_COLUMNS).where(database.among(pairs.c.id, "ids"))
+        self._audiences = select(pairs.c.audience).where(database.among(pairs.c.audience, "names")).distinct()
 
     def nearest(
         self,
@@ -138,13 +136,9 @@ class Search:
 
     def _in_use(self, audiences: Sequence[str]) -> tuple[str, ...]:
         """A run has many passages, and few of them have any pairs. This spares a partition for each of the rest."""
-        probes = [exists().where(pairs.c.audience == audience) for audience in audiences]
-        found = [
-            has
-            for at in range(0, len(probes), _PROBES)
-            for has in self._database.rows(select(*probes[at : at + _PROBES]))[0]
-        ]
-        return tuple(compress(audiences, found))
+        return tuple(
+            name for (name,) in self._database.rows(self._audiences, names=list(filter(None, audiences)))
+        )
 
     def _unranked(self, query: Executable) -> list[Candidate]:
         return [
