@@ -40,10 +40,8 @@ CAUSES = {
         "The question is not the conversation's first, so it is not stored.", "first_turn_only="
     ),
     "small_talk": Cause("The turn is a greeting, thanks or the like, so it is not stored.", 'share="all"'),
-    "irrelevant": Cause(
-        "Memories were not shown, since they were too unlike the question.", "min_similarity="
-    ),
-    "other_task": Cause("Memories were not shown, since they came from another kind of task.", 'share="all"'),
+    "irrelevant": Cause("Some memories were left out as too unlike the question.", "min_similarity="),
+    "other_task": Cause("Some memories were left out as coming from another kind of task.", 'share="all"'),
 }
 PRIVATE_CAUSES = ("tool", "personal", "earlier_turn", "private_source", "not_reusable", "user")
 

@@ -177,6 +177,9 @@ class Run:
         from inms.agent import recall_for_run
 
         text = follow_ups.search_text(self.question, self._earlier)
+        # A word or two is faintly like everything, so the floor alone would let memories through.
+        if self.settings.read_options().get("min_similarity") == "auto" and follow_ups.is_small_talk(text):
+            return []
         hits, withheld = recall_for_run(self.agent_in(pool), text, self.settings, self.context, assignment)
         self.withheld.update(withheld)
         return hits

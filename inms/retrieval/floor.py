@@ -114,8 +114,14 @@ class Floor:
             return nearest
         if setting == "auto" and not self._covers(state, scope, nearest[0].similarity):
             return []
-        least = self._embedder_bounds().supporting if setting == "auto" else setting
-        return [candidate for candidate in nearest if candidate.similarity >= least]
+        return [candidate for candidate in nearest if candidate.similarity >= self._least(candidate, setting)]
+
+    def _least(self, candidate: Candidate, setting: MinSimilarity) -> float:
+        if setting != "auto":
+            return setting
+        # A method, or an answer for one user, document or moment, is no example of form.
+        bounds = self._embedder_bounds()
+        return bounds.lowest if candidate.sharing else bounds.supporting
 
     def _covers(self, state: State, scope: Scope, best: float) -> bool:
         bounds = self._embedder_bounds()

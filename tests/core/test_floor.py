@@ -55,6 +55,23 @@ def test_one_pair_is_shown_only_for_a_related_question(open_pool, embedder):
     assert shown(pool, TAX) == []
 
 
+def test_a_greeting_gets_no_memories(pool):
+    fill(pool, ["Hello there, how do I fix a tyre?"])
+    assert shown(pool, "Hello there") == []
+    assert shown(pool, "Hello there", share="all") == ["Hello there, how do I fix a tyre?"]
+
+
+def test_an_answer_about_the_moment_is_no_distant_example(open_pool):
+    pool = open_pool(embedder=Compass())
+    far, far_and_fleeting = "85 degrees", "275 degrees is the menu today?"
+    fill(pool, ["0 degrees", far])
+    run = Link(pool).start(far_and_fleeting)
+    run.finish("Fish pie is on the menu.")
+    assert run.verdict.result().sharing == "moment"
+    assert shown(pool, "0 degrees") == ["0 degrees", far]
+    assert far_and_fleeting in shown(pool, "0 degrees", min_similarity=-1)
+
+
 def test_the_run_says_why_nothing_was_shown(pool):
     pool.agent("writer").remember(*BICYCLE)
     run = Link(pool).start(TAX)
