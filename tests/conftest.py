@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 from pathlib import Path
@@ -62,3 +63,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside the checkout")
     return folder
+
+
+def pytest_collection_finish():
+    # A full collection of every imported framework can pause a busy machine for longer than the plugins' timeout.
+    gc.collect()
+    gc.freeze()

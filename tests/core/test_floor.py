@@ -38,7 +38,8 @@ class AllAlike(FastEmbedder):
 
 
 def shown(pool, question, **settings):
-    run = Link(pool, **settings).start(question)
+    # The first call loads the real embedder.
+    run = Link(pool, timeout=60, **settings).start(question)
     return [hit.prompt for hit in run.recall(plain_chat=True).hits]
 
 
