@@ -7,11 +7,12 @@ first memory has the question's intent. All figures are from the odd lines of ea
 """
 
 import argparse
-import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
+
+from json_lines import read_lines
 
 from inms import SharedMemory
 from inms.retrieval.languages import is_foreign
@@ -22,7 +23,7 @@ SHAPES = ((0, 0), (2_000, 0), (0, 2_000), (2_000, 2_000), (20_000, 0), (20_000, 
 
 
 def rows(path: Path) -> list[dict[str, str]]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()[1::2]]
+    return read_lines(path)[1::2]
 
 
 def templates(data: Path) -> None:

@@ -6,8 +6,9 @@ The rules were tuned on the even lines of each file, counted from 0. The figures
 """
 
 import argparse
-import json
 from pathlib import Path
+
+from json_lines import read_lines
 
 from inms.ingest.freshness import lifetime_of
 
@@ -25,8 +26,7 @@ def main() -> None:
 
     def read(name: str) -> list[dict]:
         files = sorted((options.folder / name).glob("*.jsonl"))
-        lines = [line for file in files for line in file.read_bytes().splitlines()[not options.tuning :: 2]]
-        return [json.loads(line) for line in lines]
+        return [row for file in files for row in read_lines(file)[not options.tuning :: 2]]
 
     def report(name: str, pairs: list[tuple[str, str]], changes: bool) -> None:
         expires = [lifetime_of(*pair) is not None for pair in pairs]

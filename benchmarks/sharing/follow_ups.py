@@ -11,9 +11,10 @@ no part.
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
+
+from json_lines import read_lines
 
 from inms.plugin import follow_ups
 from inms.text.languages import phrases
@@ -35,7 +36,7 @@ def main() -> None:
     half = slice(not options.tuning, None, 2)
 
     def read(name: str) -> list[dict]:
-        return [json.loads(line) for line in (options.folder / name).read_bytes().splitlines()]
+        return read_lines(options.folder / name)
 
     def report(name: str, turns: list[Turn], should_skip: bool) -> None:
         skipped = [is_skipped(*turn) for turn in turns]

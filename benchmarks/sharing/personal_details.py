@@ -6,10 +6,11 @@ The rules were tuned on the even lines of each data set (counting from 0), so th
 """
 
 import argparse
-import json
 import logging
 import time
 from pathlib import Path
+
+from json_lines import read_lines
 
 from inms.ingest.personal_data.details import find_details
 from inms_apps.datasets import read_examples
@@ -28,10 +29,6 @@ PERSONAL = {
     *("PERSON", "STREET_ADDRESS", "ZIP_CODE", "PHONE_NUMBER", "EMAIL_ADDRESS", "IP_ADDRESS"),
     *("CREDIT_CARD", "IBAN_CODE", "US_SSN", "US_DRIVER_LICENSE"),
 }
-
-
-def read_lines(path: Path) -> list[dict]:
-    return [json.loads(line) for line in path.read_text("utf-8").split("\n") if line]
 
 
 def main() -> None:

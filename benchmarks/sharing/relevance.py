@@ -7,11 +7,11 @@ The pool "assistant" mixes spoken requests with bank customers' questions, and s
 """
 
 import argparse
-import json
 import random
 from pathlib import Path
 
 import numpy as np
+from json_lines import read_lines
 
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.retrieval.floor import measure_bounds, measure_floor
@@ -22,7 +22,7 @@ QUESTIONS = 400
 
 
 def read(path: Path, field: str = "prompt") -> list[str]:
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line.strip()]
+    rows = read_lines(path)
     return [row["messages"][0]["content"] if "messages" in row else row[field] for row in rows]
 
 

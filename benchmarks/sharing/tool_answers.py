@@ -12,6 +12,7 @@ import logging
 import tempfile
 from pathlib import Path
 
+from json_lines import read_lines
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -97,11 +98,9 @@ def leaks(dialogues, **settings):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    lines = (
-        (parser.parse_args().data / "service-dialogues" / "dialogues.jsonl").read_text("utf-8").splitlines()
-    )
+    lines = read_lines(parser.parse_args().data / "service-dialogues" / "dialogues.jsonl")
     logging.disable(logging.WARNING)
-    dialogues = [json.loads(line)["turns"] for line in lines[1::2]]
+    dialogues = [line["turns"] for line in lines[1::2]]
     print("default:    ", leaks(dialogues))
     print('share="all":', leaks(dialogues, share="all"))
 

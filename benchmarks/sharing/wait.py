@@ -17,13 +17,15 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from json_lines import read_lines
+
 KINDS = ("chat", "context", "tool")
 RUNS = 100
 opened = {}
 
 
 def read_pairs(path: Path) -> list[tuple[str, str]]:
-    return [(row["prompt"], row["answer"]) for row in map(json.loads, path.read_text("utf-8").splitlines())]
+    return [(row["prompt"], row["answer"]) for row in read_lines(path)]
 
 
 def set_up(checkout: Path, folder: Path, pairs: list[tuple[str, str]]) -> None:
