@@ -1,15 +1,22 @@
 import gc
 import math
 import os
+import shutil
+import sqlite3
+import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from inms import SharedMemory
+from inms.ledger.opening import open_ledger
+from inms.ledger.sqlite import LEDGER_FILE
 from inms.plugin.client import open_pools
 from inms.runtime import failures
 from inms.runtime.process import this_process
+from inms.settings import PoolSettings
 from inms.testing import FastEmbedder, ScriptedJudge
 
 settings.register_profile("inms", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -42,6 +49,21 @@ def judge():
     return ScriptedJudge()
 
 
+@pytest.fixture(scope="session")
+def empty_ledger(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("empty")
+    open_ledger(PoolSettings(path=folder)).close()
+    return folder
+
+
+def copy_as_new_ledger(empty_ledger, folder):
+    """Far quicker than running every migration for each test."""
+    shutil.copytree(empty_ledger, folder)
+    with closing(sqlite3.connect(folder / LEDGER_FILE)) as ledger, ledger:
+        ledger.execute("PRAGMA synchronous = OFF")
+        ledger.execute("UPDATE inms_state SET ledger_id = ?", [uuid.uuid4().hex])
+
+
 @pytest.fixture
 def open_pool(tmp_path, judge):
     """Opens the test's pool, with a scripted judge and a fast embedder unless told otherwise."""
@@ -53,7 +75,9 @@ def open_pool(tmp_path, judge):
 
 
 @pytest.fixture
-def pool(open_pool):
+def pool(open_pool, empty_ledger, tmp_path):
+    if not (tmp_path / "pool").exists():
+        copy_as_new_ledger(empty_ledger, tmp_path / "pool")
     return open_pool()
 
 
@@ -65,7 +89,8 @@ def shared_data():
     return folder
 
 
-def pytest_collection_finish():
-    # A full collection of every imported framework can pause a busy machine for longer than the plugins' timeout.
+def pytest_runtest_logstart():
+    # Thousands of tests leave millions of objects. Left in the collector's view, they make each full collection
+    # pause for longer than the plugins' timeout.
     gc.collect()
     gc.freeze()

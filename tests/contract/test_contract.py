@@ -125,7 +125,8 @@ def test_a_follow_up_is_not_stored_and_recalls_by_the_topic(row, build, pool, sc
         script.answer += " Then rest."
 
     assert [pair.prompt for pair in own_pairs(pool)] == [QUESTION]
-    assert pool.runs()[0].reason == reasons.FOLLOW_UP
+    # Runs that are stored in the background may arrive in either order.
+    assert [run.reason for run in pool.runs() if run.status == "skipped"] == [reasons.FOLLOW_UP]
     assert "two-tired" not in sent(script.calls[-1])
     if row.form in ("turns", "block"):
         assert sent(script.calls[-1]).count("<shared_memory>") == 1

@@ -61,7 +61,7 @@ def test_a_pair_has_the_version_of_its_system_message_and_not_the_text(row, buil
 @rows()
 def test_one_object_serves_a_tenant_and_then_others(row, build, pool, script):
     pool.agent("teacher").remember(*TAUGHT, tenant="north", evidence="north-file")
-    driver = build(pool, strict=True, timeout=60)
+    driver = build(pool, strict=True)
     script.answer = "Ask at the north-desk for a ferry pass."
     ask(driver, "What should the north-family do in Oslo?", row.modes[0], config={"tenant": "north"})
     own_pairs(pool)
