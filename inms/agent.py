@@ -30,7 +30,7 @@ from inms.limits import (
 )
 from inms.moderation.review import Review
 from inms.moderation.review_store import ReviewScope
-from inms.options import ReadOptions, WriteOptions, public_api
+from inms.options import ReadOptions, ShareRule, Unverified, WriteOptions, public_api
 from inms.parts import Parts
 from inms.retrieval.recall import Relevance
 from inms.retrieval.tasks import Assignment
@@ -41,7 +41,7 @@ from inms.trajectories.guidance import Guidance
 from inms.trajectories.guide import ROLLED_OUT_RANKS, Replay, Request, checked_moment
 from inms.trajectories.steps import Steps, checked_names, checked_run
 from inms.trajectories.store import Consumer
-from inms.types import Explanation, Grant, Hit, Pair, Passage, Record, RunNote, Submission, Verdict
+from inms.types import Check, Explanation, Grant, Hit, Pair, Passage, Record, RunNote, Submission, Verdict
 
 
 class RecallOptions(ReadOptions, total=False):
@@ -80,12 +80,21 @@ class Agent:
     """
 
     def __init__(
-        self, parts: Callable[[], Parts], actor: Actor, domain: str, space: str, instructions: str | None
+        self,
+        parts: Callable[[], Parts],
+        actor: Actor,
+        domain: str,
+        space: str,
+        instructions: str | None,
+        check: Check | None = None,
+        share: ShareRule = "all",
     ) -> None:
         # Looked up on each call, since the pool may have been closed or the process forked.
         self._parts = parts
         self._actor = actor
         self._instructions_text = instructions
+        self._check = check
+        self._share = share
         self.name = actor.name
         self.domain = domain
         self.space = space
@@ -270,6 +279,43 @@ class Agent:
             .access_control.read([checked_name(id, "id")], self._scope({"tenant": tenant, "user": user})[1])
             .get(id)
         )
+
+    def feedback(self, id: str, good: bool, *, tenant: str | None = None, user: str | None = None) -> None:
+        """`pool.feedback` on a memory, within this agent's rights.
+
+        It verifies or withdraws the memory only if the agent could write one for the same readers without review.
+        Otherwise it moves the memory's rank. An agent cannot verify its own work.
+
+        Args:
+            id: The id of a memory that the agent may read.
+            good: Whether it was good.
+            tenant: Needed for a memory of this tenant.
+            user: Needed for a memory that is private to this user.
+
+        Raises:
+            InputError: The agent may read no such memory.
+        """
+        self._parts().agent_feedback.give(
+            self._actor, self._scope({"tenant": tenant, "user": user})[1], id, good
+        )
+
+    def correct(self, id: str, answer: str, *, tenant: str | None = None, user: str | None = None) -> Verdict:
+        """`pool.correct` on a memory, as this agent's own write: it needs the right, and any review, that a write does.
+
+        Args:
+            id: The id of a memory that the agent may read.
+            answer: The right answer.
+            tenant: Needed for a memory of this tenant. A common memory is then corrected for this tenant alone.
+            user: Needed for a memory that is private to this user.
+
+        Returns:
+            The verdict on the correction.
+
+        Raises:
+            InputError: The agent may read no such memory.
+        """
+        scope = self._scope({"tenant": tenant, "user": user})[1]
+        return self._parts().agent_feedback.correct(self._actor, scope, id, answer)
 
     def hand_over(
         self,
@@ -602,8 +648,9 @@ class Agent:
         options: WriteOptions,
         sharing: Sharing | None = None,
         run: RunNote | None = None,
+        run_id: str | None = None,
     ) -> Future[Verdict]:
-        pair = _shared(self._pair(prompt, answer, options, run.id if run else None), sharing)
+        pair = _shared(self._pair(prompt, answer, options, run.id if run else run_id), sharing)
         return self._parts().worker.judge_later([pair], self._submission(options)._replace(run=run))[0]
 
     def _record(
@@ -616,7 +663,7 @@ class Agent:
         )
 
     def _submission(self, options: WriteOptions) -> Submission:
-        return Submission(options.get("common", False), self._instructions_text)
+        return Submission(options.get("common", False), self._instructions_text, check=self._check)
 
     def _pair(self, prompt: str, answer: str, options: WriteOptions, run_id: str | None = None) -> Pair:
         parts = self._parts()
@@ -634,7 +681,13 @@ class Agent:
             raise InputError(
                 f"derived_from names {min(unknown)!r}, which is no memory's id. Pass a hit's id."
             )
-        return replace(pair, run_id=run_id, instructions=self.instructions, unreviewed=self._actor.background)
+        return replace(
+            pair,
+            run_id=run_id,
+            instructions=self.instructions,
+            unreviewed=self._actor.background,
+            share=self._share,
+        )
 
     def _scope(self, options: ReadOptions, passages: Sequence[Passage] = ()) -> tuple[State, Scope]:
         """The ledger's state, and what the agent may read in it."""
@@ -672,16 +725,29 @@ def recall_for_run(
 ) -> tuple[list[Hit], Counter[str]]:
     """The memories, and by cause how many others were withheld."""
     options = settings.read_options()
-    relevance = _relevance(options, None if settings.share == "all" else assignment)
+    relevance = _relevance(
+        options, None if settings.share == "all" else assignment, settings.injects_unverified
+    )
     hits = agent._recall(prompt, settings.k, options, relevance, passages_seen(context))
     return hits, +relevance.withheld
 
 
 def submit_pair(
-    agent: Agent, prompt: str, answer: str, options: WriteOptions, sharing: Sharing, run: RunNote | None
+    agent: Agent,
+    prompt: str,
+    answer: str,
+    options: WriteOptions,
+    sharing: Sharing,
+    run: RunNote | None,
+    run_id: str | None = None,
 ) -> Future[Verdict]:
-    """The run is recorded in the same transaction as its pair."""
-    return agent._submit(prompt, answer, options, sharing, run)
+    """`run` is recorded in the same transaction as its pair. `run_id` names a run that is recorded already."""
+    return agent._submit(prompt, answer, options, sharing, run, run_id)
+
+
+def keep_question(agent: Agent, prompt: str, options: WriteOptions, sharing: Sharing, run_id: str) -> None:
+    asked = _shared(agent._pair(prompt, "", options, run_id), sharing)
+    agent._parts().questions.keep(asked, agent._submission(options))
 
 
 def submit_trajectory(
@@ -690,8 +756,10 @@ def submit_trajectory(
     return agent._record(task, steps, options, sharing, wait=False)
 
 
-def _relevance(options: ReadOptions, assignment: Assignment | None = None) -> Relevance:
-    return Relevance(checked_min_similarity(options.get("min_similarity")), assignment)
+def _relevance(
+    options: ReadOptions, assignment: Assignment | None = None, unverified: Unverified = "always"
+) -> Relevance:
+    return Relevance(checked_min_similarity(options.get("min_similarity")), assignment, unverified)
 
 
 def _shared(pair: Pair, sharing: Sharing | None) -> Pair:

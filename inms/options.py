@@ -13,8 +13,11 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 from uuid import UUID
 
 from inms.errors import UnknownKeywordError
+from inms.types import Check
 
 MinSimilarity: TypeAlias = float | Literal["auto"]
+ShareRule: TypeAlias = Literal["reusable", "verified", "all"]
+Unverified: TypeAlias = Literal["auto", "always", "never"]
 
 
 class ProvenanceOptions(TypedDict, total=False):
@@ -42,7 +45,12 @@ class RunOptions(ProvenanceOptions, total=False):
         domains: Read these domains in place of `domain`; "*" reads all.
         tenant: Whose pairs it reads and writes, beside the common ones that it reads.
         user: The end user. An answer that is private to them is shown only to runs that name them.
-        share: "reusable" shares only what belongs to no one user, document or moment. "all" shares every answer.
+        share: "reusable" shares only what belongs to no one user, document or moment. "verified" also holds
+            each answer until something verifies it. "all" shares every answer.
+        check: A function of question and answer, plain or async: True if the answer is right, False if it is wrong,
+            None if it cannot tell. It runs in the background.
+        unverified: Whether a model's unchecked answers are injected. "auto" injects them unless they seem to be
+            wrong or to do harm.
         public_tools: The tools whose results anyone may see, by name; "*" means all of them.
         public_documents: Share answers drawn from documents with runs that have not retrieved those documents.
         expires: How long its answers are shown, as a timedelta or in seconds, or "never". By default, only
@@ -71,7 +79,9 @@ class RunOptions(ProvenanceOptions, total=False):
     domains: Sequence[str] | Literal["*"] | None
     tenant: str | int | UUID | None
     user: str | int | UUID | None
-    share: Literal["reusable", "all"] | None
+    share: ShareRule | None
+    check: Check | None
+    unverified: Unverified | None
     public_tools: Collection[str] | None
     public_documents: bool | None
     expires: timedelta | float | Literal["never"] | None
@@ -131,6 +141,8 @@ class PoolOptions(TypedDict, total=False):
         judge_calls_per_day: A cap on the whole pool's calls to the judge.
         sample_rate: The share of the plugins' runs that is offered to the gate.
         max_backlog: How many pairs one process lets wait for its judge.
+        answers_per_question: How many of its best answers one question keeps. 0 keeps all.
+        bad_feedback: "withdraw" stops an answer from being shown. "demote" only ranks it lower.
         labeller: How the retriever learns which memories would have helped.
         holdout: The share of runs, up to 0.5, that gets no memories, so that lift can be measured.
         monitor_text: Lets prompts and answers into spans and the log.
@@ -154,6 +166,8 @@ class PoolOptions(TypedDict, total=False):
     judge_calls_per_day: int | None
     sample_rate: float | None
     max_backlog: int | None
+    answers_per_question: int | None
+    bad_feedback: Literal["withdraw", "demote"] | None
     labeller: Literal["similarity", "llm"] | None
     holdout: float | None
     monitor_text: bool | None

@@ -12,12 +12,14 @@ from inms.access.management import Access, Handovers
 from inms.access.store import AccessStore
 from inms.index.opening import open_index
 from inms.ingest.admission import Admission
+from inms.ingest.checking import Checks
 from inms.ingest.gate import Gate
 from inms.ingest.judges.budget import CallBudget
 from inms.ingest.judges.rubrics import Rubrics
 from inms.ingest.judging import Judging
 from inms.ingest.leases import LeaseStore
 from inms.ingest.pending import PendingStore
+from inms.ingest.plausibility import Plausibility
 from inms.ingest.screening import Screening
 from inms.ingest.secrets import without_secrets
 from inms.ingest.verdicts import VerdictStore
@@ -50,6 +52,11 @@ from inms.trajectories.management import Trajectories
 from inms.trajectories.ranking import StepRanking
 from inms.trajectories.recording import Recorder
 from inms.trajectories.store import TrajectoryStore
+from inms.verification.agents import AgentFeedback
+from inms.verification.corrections import Corrections
+from inms.verification.feedback import Feedback
+from inms.verification.questions import Questions
+from inms.verification.targets import Targets
 
 # Reads do not wait for the index, so it can afford to gather a batch.
 _INDEX_DELAY = 1.0
@@ -88,6 +95,7 @@ class Parts:
             self._build_ingest()
             self._build_retrieval()
             self._build_moderation()
+            self._build_verification()
             self.lifecycle = Lifecycle(
                 self.worker, self._background_tasks(), self._closing, resources.pop_all()
             )
@@ -111,7 +119,9 @@ class Parts:
         database, access = self.database, self.access_control
         self.pending = PendingStore(database, self.clock)
         self.leases = LeaseStore(database)
-        verdicts = VerdictStore(database, self.clock)
+        verdicts = VerdictStore(database, self.clock, self.settings.answers_per_question)
+        # Checks have their own timer and back-off, and do not count toward the judge's budget.
+        check_calls = ModelCalls(self.settings.judge_timeout, lambda: True, self._closing)
         self.worker = Worker(
             Admission(self.pending, access, self._screening, self.gate),
             Judging(
@@ -121,8 +131,10 @@ class Parts:
                 self.pending,
                 self._screening,
                 verdicts,
+                Plausibility(database, self._search),
                 self._detector.prepare,
             ),
+            Checks(check_calls, lambda pair, good: self.feedback.note_check(pair, good)),
             self.gate,
             self.leases,
             self.settings,
@@ -168,11 +180,32 @@ class Parts:
             self._screening,
             self.embedder,
             self._detector,
+            self.clock,
         )
         self.retractions = Retractions(database, records, changes, access, self._detector, self.clock)
         self.pruner = Pruner(database, records, changes, self.access_store, self._search, self.clock)
         self.invalidation = Invalidation(database, changes, self.clock)
         self.erasure = Erasure(database, changes, self.index)
+
+    def _build_verification(self) -> None:
+        database, records, changes, access = self.database, self.records, self.changes, self.access_control
+        self.targets = Targets(database)
+        withdraws = self.settings.bad_feedback == "withdraw"
+        self.feedback = Feedback(
+            database,
+            records,
+            changes,
+            self._search,
+            self.targets,
+            self.worker,
+            withdraws,
+            lambda: self.lifecycle.wake(),
+        )
+        self.corrections = Corrections(records, changes, self.worker, self.clock)
+        self.agent_feedback = AgentFeedback(
+            access, records, self.targets, self.feedback, self.corrections, self.clock
+        )
+        self.questions = Questions(changes, access, self._screening, self.pending)
 
     def _background_tasks(self) -> list[BackgroundTask]:
         task = partial(BackgroundTask, head=lambda: read_state(self.database).head, closing=self._closing)

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from typing import Self, Unpack
+from uuid import UUID
 
 from inms import settings
 from inms.access.management import Access
@@ -17,14 +18,13 @@ from inms.errors import InmsError, InputError, SettingsError
 from inms.ingest.causes import CAUSES
 from inms.ingest.secrets import without_secrets
 from inms.learning.management import Learning
-from inms.learning.store import add_feedback
 from inms.ledger.changes import read_state
 from inms.ledger.opening import pool_folder
 from inms.limits import checked_limit, checked_name, checked_note, checked_space, checked_text
 from inms.moderation.audit import audit_events
 from inms.moderation.retraction import criteria_of
 from inms.moderation.review import Review
-from inms.options import PoolOptions, checks_keywords, public_api
+from inms.options import PoolOptions, ShareRule, checks_keywords, public_api
 from inms.parts import Models, Parts
 from inms.protocols import AnyEmbedder, AnyJudge, AnyModel, Clock, Redact
 from inms.runtime import failures
@@ -35,6 +35,7 @@ from inms.types import (
     KINDS,
     OPERATOR,
     STATUSES,
+    Check,
     Event,
     Pruning,
     Record,
@@ -43,6 +44,7 @@ from inms.types import (
     SharingCount,
     Stats,
     Trace,
+    Verdict,
 )
 
 
@@ -114,6 +116,8 @@ class SharedMemory:
         role: str = "user_facing",
         reads_unreviewed: bool = False,
         instructions: str | None = None,
+        check: Check | None = None,
+        share: ShareRule = "all",
     ) -> Agent:
         """Get a handle through which one agent reads and writes. This is cheap, and stores nothing.
 
@@ -124,6 +128,10 @@ class SharedMemory:
             role: "user_facing", or "background", whose work reaches user-facing agents only once it is reviewed.
             reads_unreviewed: Lets a user-facing agent read background work before it is reviewed.
             instructions: The system prompt that it runs under. It is stored by version, and never injected.
+            check: A function of question and answer, plain or async, that each of its pairs meets before the judge:
+                True verifies the pair, False rejects it, and None leaves it to the judge.
+            share: "all" shares what passes the gate. "reusable" first applies the plugins' rules on personal details
+                and on answers about the moment. "verified" also holds each pair until something verifies it.
 
         Returns:
             The handle.
@@ -133,7 +141,13 @@ class SharedMemory:
         )
         text = None if instructions is None else checked_text(instructions, "instructions")
         return Agent(
-            partial(parts_of, self), actor, checked_name(domain, "domain"), checked_space(space, name), text
+            partial(parts_of, self),
+            actor,
+            checked_name(domain, "domain"),
+            checked_space(space, name),
+            text,
+            settings.checked_check(check),
+            "all" if share == "all" else settings.checked_share(share),
         )
 
     def flush(self, timeout: float | None = None) -> bool:
@@ -153,24 +167,42 @@ class SharedMemory:
             lifecycle.wake()
         return done
 
-    def feedback(self, id: str, good: bool, *, by: str = OPERATOR) -> None:
-        """Say whether a memory or a run was good, as from a thumbs-up or a test's result.
+    def feedback(self, id: str | UUID, good: bool, *, by: str = OPERATOR) -> None:
+        """Say whether a run's answer, or a memory, was right, as from a thumb or a test's result.
 
-        The memory's standing changes at once. Trust and the ranker's weights follow in the background.
+        Good verifies the answer and shares it, even if a judge had rejected it. Bad withdraws it and its copies. The
+        latest feedback holds. Neither overrides access, secrets, privacy, a reviewer or a retraction.
 
         Args:
-            id: The id of a memory, or of a run that has ended.
-            good: Whether it was good.
+            id: The id of a memory, or any id of a run that has ended, in this process or another.
+            good: Whether it was right.
             by: Who is acting, for the audit trail.
 
         Raises:
             InputError: The pool has no such memory or finished run.
         """
-        if good not in (True, False):
-            raise InputError(f"good is {good!r}. Pass True or False.")
-        with self._parts.changes.by(by) as change:
-            add_feedback(change, checked_name(id, "id"), bool(good))
-        self._parts.lifecycle.wake()
+        self._await_captures(None)
+        self._parts.feedback.give(self._parts.targets.find(id), good, by)
+
+    def correct(
+        self, id: str | UUID, answer: str, *, question: str | None = None, by: str = OPERATOR
+    ) -> Verdict:
+        """Replace a wrong answer and its copies with the right one, for the same readers. `retract` reverses it.
+
+        Args:
+            id: The id of a memory, or any id of a run that has ended, in this process or another.
+            answer: The right answer.
+            question: The question, in place of the stored one. Needed only if the run stored none, as for a follow-up.
+            by: The correction's author.
+
+        Returns:
+            The verdict on the correction. Unless it is accepted or a duplicate, the wrong answer stays as it was.
+
+        Raises:
+            InputError: The pool has no such memory or finished run, or the run's question is not known.
+        """
+        self._await_captures(None)
+        return self._parts.corrections.by_operator(self._parts.targets.find(id), answer, question, by)
 
     def forget(
         self, id: str | None = None, *, tenant: str | None = None, user: str | None = None, by: str = OPERATOR

@@ -1,8 +1,10 @@
 """Every setting, with its default. Arguments win over `INMS_*` variables."""
 
+import inspect
 import os
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast
@@ -22,10 +24,12 @@ from pydantic_settings import SettingsError as UnreadableVariable
 
 from inms.errors import SettingsError
 from inms.limits import MAX_K, MAX_NAME_CHARS, MAX_NOTE_CHARS, MAX_TEXT_CHARS, checked_space
-from inms.options import ReadOptions, WriteOptions, check_keywords, suggestion
+from inms.options import ReadOptions, ShareRule, Unverified, WriteOptions, check_keywords, suggestion
 from inms.runtime.failures import warn_once
+from inms.types import Check
 
 _PREFIX = "INMS_"
+_UNVERIFIED_BY_SHARE: dict[ShareRule, Unverified] = {"reusable": "auto", "verified": "never", "all": "always"}
 
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARS, pattern=r"\S")]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -52,6 +56,22 @@ def _valid_space(space: str) -> str:
     """Leaves "private" as it is, since the agent's name may come with a later call."""
     checked_space(space, "agent")
     return space
+
+
+def checked_check(check: Any) -> Any:
+    """A check with other parameters would fail on every pair, and only in the log."""
+    try:
+        with suppress(ValueError):
+            _ = check is None or inspect.signature(check).bind("question", "answer")
+    except TypeError:
+        raise SettingsError(
+            f"check= cannot be {reprlib.repr(check)}. Pass a function of two arguments, the question and the answer."
+        ) from None
+    return check
+
+
+def checked_share(share: object) -> ShareRule:
+    return checked(RunSettings, {"share": share}).share
 
 
 def _id_as_text(value: object) -> object:
@@ -97,6 +117,9 @@ class PoolSettings(BaseModel):
     sample_rate: float = Field(default=1, ge=0, le=1)
     max_backlog: int = Field(default=10_000, ge=1)
 
+    answers_per_question: int = Field(default=5, ge=0)
+    bad_feedback: Annotated[Literal["withdraw", "demote"], AnySpelling] = "withdraw"
+
     learn: bool = True
     labeller: Literal["similarity", "llm"] = "similarity"
     holdout: float = Field(default=0, ge=0, le=0.5)
@@ -115,7 +138,9 @@ class RunSettings(BaseModel):
     tenant: Annotated[Name | None, BeforeValidator(_id_as_text)] = None
     user: Annotated[Name | None, BeforeValidator(_id_as_text)] = None
     common: bool = False
-    share: Annotated[Literal["reusable", "all"], AnySpelling] = "reusable"
+    share: Annotated[ShareRule, AnySpelling] = "reusable"
+    check: Annotated[Check | None, BeforeValidator(checked_check)] = None
+    unverified: Annotated[Unverified | None, AnySpelling] = None
     public_tools: tuple[Name, ...] | Literal["*"] = ()
     public_documents: bool = False
     expires: Expiry | None = None
@@ -140,9 +165,13 @@ class RunSettings(BaseModel):
     timeout: Seconds = 5
     strict: bool = False
 
+    @property
+    def injects_unverified(self) -> Unverified:
+        return self.unverified or _UNVERIFIED_BY_SHARE[self.share]
+
     def agent_options(self) -> dict[str, Any]:
         """As arguments of `SharedMemory.agent`."""
-        names = ("domain", "space", "role", "reads_unreviewed", "instructions")
+        names = ("domain", "space", "role", "reads_unreviewed", "instructions", "check")
         return {"name": self.agent} | {name: getattr(self, name) for name in names}
 
     def read_options(self) -> ReadOptions:

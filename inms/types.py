@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
@@ -18,6 +18,8 @@ else:
     Vectors = object
 
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+# Of question and answer: True if the answer is right, False if it is wrong, None if it cannot tell.
+Check: TypeAlias = Callable[[str, str], Awaitable[bool | None] | bool | None]
 VerdictStatus: TypeAlias = Literal["accepted", "rejected", "duplicate", "review", "skipped", "failed"]
 # The statuses of a stored memory, in the order in which they are listed.
 Status: TypeAlias = Literal[
@@ -25,6 +27,13 @@ Status: TypeAlias = Literal[
 ]
 STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS = ("pair", "trajectory")
+# The kind of a row that is no memory: the question of a run that left no answer.
+QUESTION = "question"
+# How an answer is known to be right, from the weakest to the strongest.
+Verification: TypeAlias = Literal["none", "judge", "outcome", "correction"]
+VERIFICATIONS: tuple[Verification, ...] = get_args(Verification)
+# These rest on more than a model's opinion.
+PROVEN = ("outcome", "correction")
 
 # Stored in place of NULL, so that it takes part in unique keys.
 NO_TENANT = ""
@@ -42,6 +51,7 @@ class Verdict:
         reason: Why, in a sentence or two.
         id: The memory's id, or None if nothing was stored.
         score: From 0 to 100, or None if no judge scored it.
+        verification: How the answer is known to be right, as in `Hit.verification`.
         ranges: The lowest and highest points that the judge gave for each criterion.
         sharing: Why the pair is not simply shared with everyone, such as "tool" or "moment". None if it is.
     """
@@ -52,6 +62,7 @@ class Verdict:
     score: float | None = None
     ranges: Ranges = field(default_factory=dict)
     sharing: str | None = None
+    verification: Verification = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +70,9 @@ class Marked:
     """What a reader should know before relying on a memory.
 
     Attributes:
+        verification: How it is known to be right: "none", "judge" (a model or function scored it), "outcome" (a
+            check, good feedback or a reviewer's approval) or "correction" (a person wrote it in place of another).
+        plausibility: For a model's unchecked answer, a rough chance that it is right. None for any other.
         confidence: How sure its writer was, from 0 to 1.
         evidence: What its writer says that it rests on.
         conflicts: The ids of the memories that contradict it.
@@ -67,6 +81,8 @@ class Marked:
         age_note: For a private or expiring answer, a warning that it may be out of date.
     """
 
+    verification: Verification = "none"
+    plausibility: float | None = None
     confidence: float | None = None
     evidence: str | None = None
     conflicts: tuple[str, ...] = ()
@@ -121,6 +137,7 @@ class Record(Marked):
     """A stored memory, whatever its status.
 
     `sources` are the memories that it was shown or derived from. `instructions` and `rubric` are versions.
+    `corrects` is the memory that a correction replaced.
     """
 
     id: str
@@ -150,11 +167,12 @@ class Record(Marked):
     user: str | None = None
     audience: str = ""
     expires_at: datetime | None = None
+    corrects: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
-    """A run that a plugin saw: the memories it used, and what became of its pair."""
+    """A run that a plugin saw: the memories it used, what became of its pair, and whether that proved right."""
 
     id: str
     agent: str
@@ -169,6 +187,7 @@ class RunRecord:
     user: str | None = None
     sharing: str | None = None
     withheld: tuple[str, ...] = ()
+    outcome: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -363,6 +382,11 @@ class Pair:
     expiry_is_fixed: bool = False
     sharing: str | None = None
     task: str | None = None
+    verification: Verification = "none"
+    refuted: bool = False
+    corrects: str | None = None
+    log_probability: float | None = None
+    plausibility: float | None = None
 
     def __post_init__(self) -> None:
         # From the ledger or a file, they come as lists.
@@ -383,6 +407,10 @@ class RunNote:
     user: str | None = None
     sharing: str | None = None
     withheld: str | None = None
+    space: str | None = None
+    saw_unverified: bool = False
+    # The other ids by which the application may know it.
+    aliases: tuple[str, ...] = ()
 
 
 class Submission(NamedTuple):
@@ -396,6 +424,9 @@ class Submission(NamedTuple):
     instructions: str | None = None
     run: RunNote | None = None
     from_file: bool = False
+    check: Check | None = None
+    # The operator needs no right to the space, and no review.
+    by_operator: bool = False
 
 
 def as_datetime(timestamp: float) -> datetime:

@@ -15,7 +15,7 @@ from inms.ledger.changes import Changes, State, read_state
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
 from inms.protocols import Clock
-from inms.types import Record
+from inms.types import OPERATOR, Record
 
 _CACHED_AGENTS = 10_000
 
@@ -129,6 +129,13 @@ class AccessControl:
             if permission := self.rules().permission(agent, name, self._clock()):
                 return permission
         raise AccessError(self._why_not(agent, name))
+
+    def operators_permission(self, name: str) -> WritePermission:
+        """The operator may write to any space that has not ended."""
+        space = self._store.space(name)
+        if space is None or space.ended_at is not None:
+            raise AccessError(self._why_not(OPERATOR, name))
+        return WritePermission(space, None, through_review=False)
 
     def refusal(self, agent: str, name: str) -> str | None:
         """Why `permission` would raise, or None. This never creates a space."""

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, and_, exists, false, func, or_
 from inms.access.audiences import EVERYONE
 from inms.errors import InputError
 from inms.ledger.database import Database
-from inms.ledger.tables import pairs, passages
+from inms.ledger.tables import IS_TRUSTED, pairs, passages
 from inms.limits import checked_confidence
 from inms.options import ProvenanceOptions
 from inms.settings import Discount, Filter
@@ -49,6 +49,8 @@ class Scope(NamedTuple):
     passages: Sequence[Passage] | None = None
     # Memories that expired by this time are left out.
     now: float | None = None
+    # Leaves out the unchecked answers of models.
+    trusted_only: bool = False
 
 
 class Partition(NamedTuple):
@@ -117,6 +119,8 @@ def narrowing_conditions(database: Database, scope: Scope) -> list[ColumnElement
     # A reader in no audience but everyone has no passages, and sees only pairs that need none.
     if scope.passages is not None and (scope.passages or scope.audiences):
         kept.append(_has_passages(database, scope.passages))
+    if scope.trusted_only:
+        kept.append(IS_TRUSTED)
     return kept + _preferred(scope.preference)
 
 

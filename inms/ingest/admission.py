@@ -12,6 +12,7 @@ from inms.access.rights import Actor, SpaceRules
 from inms.errors import AccessError, InputError
 from inms.ingest.form_checks import injection_target, junk_reason
 from inms.ingest.gate import Gate
+from inms.ingest.judges.kinds import JudgeStrength
 from inms.ingest.lineage import Source, scope_violation, sources_of
 from inms.ingest.pending import Assignment, PendingStore
 from inms.ingest.screening import Screening, SecretError
@@ -54,7 +55,11 @@ class Admission:
         """
         first, rules = offered[0], self._access.rules()
         try:
-            permission = self._access.permission(rules, first.author, first.space)
+            permission = (
+                self._access.operators_permission(first.space)
+                if submission.by_operator
+                else self._access.permission(rules, first.author, first.space)
+            )
             if refusal := missing_tenant(first, submission, self._pending.has_tenants):
                 raise AccessError(refusal)
         except AccessError as error:
@@ -63,10 +68,9 @@ class Admission:
             return self._all_refused([_rejected(str(error))] * len(offered), submission)
         background = rules.is_background(Actor(first.author, background=first.unreviewed))
         sources = self._pending.sources(offered)
-        checked = [
-            self._checked(_with_permission(pair, permission, rules.policy, background), sources, rules.policy)
-            for pair in offered
-        ]
+        if not submission.by_operator:
+            offered = [_with_permission(pair, permission, rules.policy, background) for pair in offered]
+        checked = [self._checked(pair, sources, rules.policy) for pair in offered]
         if not (passed := [pair for pair in checked if isinstance(pair, Pair)]):
             return self._all_refused(checked, submission)
         stored = iter(self._store(passed, submission, permission.space, worker_id))
@@ -97,7 +101,9 @@ class Admission:
             submission = submission._replace(
                 instructions=self._screened_instructions(submission.instructions)
             )
-        assignment = Assignment(worker_id, self._gate.judge.strength)
+        # Any process may finish a correction, since it needs no judge.
+        strength = JudgeStrength.NONE if passed[0].verification == "correction" else self._gate.judge.strength
+        assignment = Assignment(worker_id, strength)
         outcomes = self._pending.store(passed, submission, space, assignment, self._gate.id(passed[0].domain))
         return [
             replace(pair, id=outcome) if isinstance(outcome, str) else outcome

@@ -41,6 +41,9 @@ CAUSES = {
     ),
     "small_talk": Cause("The turn is a greeting, thanks or the like, so it is not stored.", 'share="all"'),
     "irrelevant": Cause("Some memories were left out as too unlike the question.", "min_similarity="),
+    "unverified": Cause(
+        "Some memories were left out as unchecked answers that are likely to be wrong.", "unverified="
+    ),
     "other_task": Cause("Some memories were left out as coming from another kind of task.", 'share="all"'),
 }
 PRIVATE_CAUSES = ("tool", "personal", "earlier_turn", "private_source", "not_reusable", "user")

@@ -1,9 +1,10 @@
 """Decides what happens when a pair that the ledger already holds is offered again."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
-from inms.types import Pair, Verdict, VerdictStatus
+from inms.types import Pair, Verdict, VerdictStatus, Verification
 
 
 class StoredPair(NamedTuple):
@@ -23,6 +24,9 @@ class StoredPair(NamedTuple):
     superseded_by: str | None
     expires_at: float | None = None
     sharing: str | None = None
+    verification: Verification = "none"
+    refuted: bool = False
+    share: str = "all"
 
     def verdict(self) -> Verdict:
         if self.status == "forgotten":
@@ -30,8 +34,12 @@ class StoredPair(NamedTuple):
         if self.status == "retracted":
             reason = "This pair was retracted. Undo that, or forget the pair, to let it in again."
             return Verdict(status="rejected", id=self.id, score=self.score, reason=reason)
+        if self.refuted and self.superseded_by:
+            reason = f"This answer was corrected. The memory {self.superseded_by} has its place."
+            return Verdict(status="rejected", id=self.id, score=self.score, reason=reason)
         ranges = {name: (low, high) for name, (low, high) in (self.ranges or {}).items()}
-        status = cast(VerdictStatus, "accepted" if self.status == "superseded" else self.status)
+        superseded = "accepted" if self.superseded_by else "duplicate"
+        status = cast(VerdictStatus, superseded if self.status == "superseded" else self.status)
         return Verdict(
             status=status,
             id=self.id,
@@ -39,6 +47,7 @@ class StoredPair(NamedTuple):
             reason=self.reason,
             ranges=ranges,
             sharing=self.sharing,
+            verification="none" if self.refuted else self.verification,
         )
 
 
@@ -67,6 +76,10 @@ def existing_verdict(
     if stored.status in ("accepted", "pending", "review"):
         is_hidden = _is_hidden(stored, offered, conditions)
         return None if is_hidden and not conditions.from_file else duplicate_of(stored)
+    if offered.verification == "correction" and stored.status != "retracted":
+        return None
+    if stored.refuted and stored.status != "retracted":
+        return replace(stored.verdict(), status="rejected")
     if stored.status == "superseded" and conditions.from_file:
         return duplicate_of(stored)
     # A reviewer's rejection holds under any judge.
@@ -81,12 +94,16 @@ def existing_verdict(
 
 def replaces_stored(stored: StoredPair) -> bool:
     """Whether a pair that is judged again overwrites the stored row. A row that passed, or still may, is kept."""
-    return stored.status in ("failed", "rejected", "skipped")
+    return stored.status in ("failed", "rejected", "skipped") and not stored.refuted
 
 
 def duplicate_of(stored: StoredPair) -> Verdict:
     return Verdict(
-        status="duplicate", id=stored.id, score=stored.score, reason="The pool already has this pair."
+        status="duplicate",
+        id=stored.id,
+        score=stored.score,
+        reason="The pool already has this pair.",
+        verification=stored.verification,
     )
 
 
@@ -97,4 +114,12 @@ def _is_hidden(stored: StoredPair, offered: Pair, conditions: Conditions) -> boo
     # A pair that only waits for a conflict to be resolved does not count: the new one would meet the same conflict.
     in_review = stored.status in ("review", "pending") and stored.needs_review
     restricted = in_review or (stored.unreviewed and not offered.unreviewed)
-    return expired or (restricted and not offered.needs_review)
+    is_held = stored.status != "accepted" and stored.share == "verified" and stored.verification == "none"
+    # A correction is a memory of its own, so that retracting it restores all that was before.
+    is_new_correction = offered.verification == "correction" != stored.verification
+    return (
+        expired
+        or is_new_correction
+        or (restricted and not offered.needs_review)
+        or (is_held and offered.share != "verified")
+    )

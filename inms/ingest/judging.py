@@ -12,18 +12,21 @@ from inms.ingest.gate import Gate
 from inms.ingest.judges.kinds import JudgeStrength
 from inms.ingest.lineage import Source, changes_a_fact, is_first_hand, lineage_of, sources_of
 from inms.ingest.pending import PendingStore
+from inms.ingest.plausibility import Plausibility, is_models_answer
 from inms.ingest.screening import Screening
 from inms.ingest.sharing import made_private, reviewed
-from inms.ingest.trajectories import assess_all, step_keys
+from inms.ingest.trajectories import assess_all, has_reported_outcome, step_keys
 from inms.ingest.verdicts import ConflictCheck, Decision, VerdictStore
 from inms.learning.terms import answer_terms, overlaps
 from inms.limits import without_unstorable
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.runtime import failures, monitoring
 from inms.runtime.model_calls import BudgetSpentError
-from inms.types import Assessment, Pair, Vectors, Verdict, VerdictStatus
+from inms.types import PROVEN, Assessment, Pair, Vectors, Verdict, VerdictStatus, Verification
 
 _INHERITED = ("confidence", "user", "audience", "passages", "expires_at", "sharing")
+_MOSTLY = 0.5
+_HELD = 'It is held until a check, feedback or a reviewer verifies it, because share="verified" is set.'
 
 
 @dataclass(eq=False)
@@ -34,9 +37,17 @@ class Judging:
     _pending: PendingStore
     _screening: Screening
     _verdicts: VerdictStore
+    _plausibility: Plausibility
     _conflict_check: Callable[[Pair, Vectors, Policy], ConflictCheck | None]
 
     def decide(self, waiting: Sequence[Pair]) -> list[Verdict]:
+        verdicts: dict[str, Verdict] = {}
+        # A pair that gets feedback while it is being judged is decided again, which then needs no judge.
+        while left := [pair for pair in waiting if pair.id not in verdicts]:
+            verdicts |= self._decide(self._pending.with_outcomes(left))
+        return [verdicts[pair.id] for pair in waiting]
+
+    def _decide(self, waiting: Sequence[Pair]) -> dict[str, Verdict]:
         embedding_id, judge = None, self._gate.judge.name
         try:
             with monitoring.judging(waiting, judge):
@@ -71,7 +82,7 @@ class Judging:
                 # A later pair in this batch may have this one as a source, and needs its new confidence and depth.
                 inherited = {name: getattr(pair, name) for name in _INHERITED}
                 known[pair.id] = known[pair.id]._replace(depth=found.depth, **inherited)
-            if found.refusal or pair.audience == NOBODY:
+            if found.refusal or pair.refuted or pair.audience == NOBODY:
                 decisions[pair.id] = _unscored(pair, "rejected", found.refusal or "", None)
             else:
                 to_judge.append((offered, pair))
@@ -81,10 +92,8 @@ class Judging:
             # The judge needs the values that a shared trajectory goes without.
             assessments = assess_all([offered for offered, _ in to_judge], self._gate.judge)
             for (offered, pair), assessment, vector in zip(to_judge, assessments, vectors, strict=True):
-                standing = self._first_standing(offered, sources_of(pair, known))
-                decisions[pair.id] = self._scored(pair, assessment, vector, policy)._replace(
-                    standing=standing
-                )
+                decision = self._scored(pair, assessment, vector, policy)
+                decisions[pair.id] = self._weighed(decision, _copied_share(offered, sources_of(pair, known)))
         return [
             decisions[pair.id]._replace(
                 depth=depths[pair.id], rewritten=_differs(pair, decisions[pair.id].pair)
@@ -93,38 +102,50 @@ class Judging:
         ]
 
     def _scored(self, pair: Pair, assessment: Assessment, vector: Vectors, policy: Policy) -> Decision:
-        if (
-            not assessment.reusable
-            and pair.share == "reusable"
-            and pair.kind == "pair"
-            and pair.sharing is None
-        ):
+        if not assessment.reusable and pair.share != "all" and pair.kind == "pair" and pair.sharing is None:
             pair = made_private(pair, "not_reusable")
         gate, verdict = self._gate, self._gate.verdict(pair, assessment)
-        decision = Decision(
-            pair, verdict, gate.judge.name, gate.id(pair.domain), gate.rubric_version(pair.domain)
-        )
+        decision = Decision(pair, verdict)
+        if pair.verification not in PROVEN:
+            decision = Decision(
+                pair, verdict, gate.judge.name, gate.id(pair.domain), gate.rubric_version(pair.domain)
+            )
         if verdict.status == "rejected":
             return decision
+        verification = self._verification(pair, assessment)
+        if pair.share == "verified" and verification == "none":
+            verdict = replace(verdict, status="review", reason=f"{verdict.reason} {_HELD}")
+        decision = decision._replace(verdict=replace(verdict, verification=verification))
         if pair.kind == "trajectory":
             return decision._replace(vector=vector, steps=step_keys(pair, self._embedder))
         return decision._replace(vector=vector, conflict_check=self._conflict_check(pair, vector, policy))
 
-    def _first_standing(self, pair: Pair, sources: Sequence[Source]) -> float:
-        """If an agent only copies a memory that it was shown, the copy is ranked below the original.
+    def _verification(self, pair: Pair, assessment: Assessment) -> Verification:
+        if pair.verification in PROVEN:
+            return pair.verification
+        if has_reported_outcome(pair):
+            return "outcome"
+        is_judged = self._gate.judge.strength == JudgeStrength.MODEL and assessment.score is not None
+        return "judge" if is_judged else "none"
 
-        Otherwise copies would look like agreement and crowd out the original. The local judge cannot detect them.
-        """
-        sources = [source for source in sources if not changes_a_fact(pair, source)]
-        if (
-            self._gate.judge.strength != JudgeStrength.LOCAL
-            or not sources
-            or pair.kind != "pair"
-            or is_first_hand(pair)
-        ):
-            return 0
-        answers = [pair.answer, *(source.answer for source in sources)]
-        return -float(overlaps([answer_terms(answer) for answer in answers])[0, 1:].max())
+    def _weighed(self, decision: Decision, copied: float) -> Decision:
+        """An unchecked copy of a memory is ranked below the original, and does not count as agreement with it."""
+        pair, verification = decision.pair, decision.verdict.verification
+        if decision.vector is None or pair.kind != "pair" or verification in PROVEN:
+            return decision
+        if verification == "judge" or not is_models_answer(pair):
+            return decision
+        plausibility = self._plausibility.of(pair, decision.vector, is_copy=copied > _MOSTLY)
+        return decision._replace(standing=-copied, plausibility=plausibility)
+
+
+def _copied_share(pair: Pair, sources: Sequence[Source]) -> float:
+    """From 0 to 1, how far the answer repeats one that its writer was shown."""
+    sources = [source for source in sources if not changes_a_fact(pair, source)]
+    if not sources or pair.kind != "pair" or is_first_hand(pair):
+        return 0
+    answers = [pair.answer, *(source.answer for source in sources)]
+    return float(overlaps([answer_terms(answer) for answer in answers])[0, 1:].max())
 
 
 def _differs(offered: Pair, checked: Pair) -> bool:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, u
 
 from inms.ingest.retries import MAX_FAILURES, is_adoption_due
 from inms.ledger.database import Database
+from inms.ledger.records import PAIRS, pair_of
 from inms.ledger.tables import pairs, workers
 from inms.types import KINDS, Pair
 
@@ -21,7 +22,6 @@ _BACKLOG = select(func.count(), func.min(pairs.c.created_at)).where(
     pairs.c.status.in_(("pending", "failed")),
     or_(pairs.c.status == "pending", pairs.c.failures < MAX_FAILURES),
 )
-_PAIR_COLUMNS = [pairs.c[name] for name in Pair.__dataclass_fields__]
 
 
 class LeaseStore:
@@ -60,8 +60,8 @@ class LeaseStore:
         with self._database.write() as connection:
             ids = connection.scalars(abandoned.with_for_update(skip_locked=True, of=pairs)).all()
             take = update(pairs).where(pairs.c.id.in_(ids)).values(status="pending", owner=worker)
-            rows = connection.execute(take.returning(*_PAIR_COLUMNS, pairs.c.judge_strength)).all()
-        return [(Pair(**dict(zip(Pair.__dataclass_fields__, row, strict=False))), row[-1]) for row in rows]
+            rows = connection.execute(take.returning(*PAIRS.selected_columns, pairs.c.judge_strength)).all()
+        return [(pair_of(row), row[-1]) for row in rows]
 
     def hurry_retries(self) -> None:
         waiting = (pairs.c.status == "failed", pairs.c.failures < MAX_FAILURES, pairs.c.retry_at > 0)

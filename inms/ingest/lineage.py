@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from inms.text.comparison import answers_conflict, content_words, is_code, is_reordered, share_within
-from inms.types import COMMON_SPACE, NO_TENANT, Pair
+from inms.types import COMMON_SPACE, NO_TENANT, PROVEN, Pair
 
 # A shorter answer is a label or a value, which can be the right answer to many questions.
 _MIN_WORDS = 4
@@ -81,7 +81,8 @@ def lineage_of(pair: Pair, sources: Sequence[Source], max_depth: int) -> Lineage
         # A run that follows another's steps has still done the work itself.
         return Lineage(min(confidences, default=None))
     parents = stated + ([] if is_first_hand(pair) else _most_drawn_on(pair, sources))
-    depth = max((parent.depth + 1 for parent in parents), default=0)
+    # An answer that was found right is first-hand knowledge, whatever it was made from.
+    depth = 0 if pair.verification in PROVEN else max((parent.depth + 1 for parent in parents), default=0)
     return Lineage(min(confidences, default=None), depth, _refusal(pair, sources, parents, depth, max_depth))
 
 
@@ -90,6 +91,8 @@ def _refusal(
 ) -> str | None:
     if retracted := [parent.id for parent in parents if parent.status == "retracted"]:
         return f"It builds on the memory {retracted[0]}, which was retracted."
+    if pair.verification in PROVEN:
+        return None
     # Repeating a team's or a task's finding in another space is allowed, since it is new there.
     known_there = [source for source in sources if source.space in (pair.space, COMMON_SPACE)]
     # An answer with a tool's result or a document of its own behind it is first-hand work, whatever it was shown.

@@ -1,6 +1,7 @@
 """A pair's first write to the ledger: it is stored as pending, with the run that made it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, select, update
@@ -16,10 +17,21 @@ from inms.ingest.duplicates import (
     replaces_stored,
 )
 from inms.ingest.lineage import Source
+from inms.ingest.plausibility import AGREED, is_models_answer
 from inms.ingest.verdicts import STORED_PAIRS, add_passages, stored_pair
 from inms.ledger.changes import append_audit, audit_entry, lock_ledger
 from inms.ledger.database import Database
-from inms.ledger.tables import instructions, lineage, pairs, passages, retracted, retractions, runs, uses
+from inms.ledger.tables import (
+    instructions,
+    lineage,
+    pairs,
+    passages,
+    retracted,
+    retractions,
+    run_aliases,
+    runs,
+    uses,
+)
 from inms.protocols import Clock
 from inms.text.fingerprints import fingerprint, fingerprint_range, retired_fingerprint
 from inms.types import NO_TENANT, Pair, RunNote, Submission, Verdict
@@ -31,6 +43,7 @@ _ANY_TENANT = (
 )
 _ERASED = (pairs.c.status == "forgotten") & (pairs.c.reason == "")
 _SOURCES = select(*(pairs.c[name] for name in Source._fields[:-1]), _ERASED)
+_OUTCOMES = select(pairs.c.id, pairs.c.verification, pairs.c.refuted)
 _PLACE = ("tenant", "domain", "space")
 _DUPLICATE = STORED_PAIRS.where(*(pairs.c[name] == bindparam(name) for name in ("fingerprint", *_PLACE)))
 # A later copy may have taken over a retracted pair's fingerprint, so these are found by their prompt.
@@ -55,10 +68,11 @@ class PendingStore:
         self._database = database
         self._clock = clock
         self._sources = _SOURCES.where(database.among(pairs.c.id, "ids"))
+        self._outcomes = _OUTCOMES.where(database.among(pairs.c.id, "ids"))
         self._insert_pair = database.insert(pairs).on_conflict_do_nothing().returning(pairs.c.id)
         self._insert = {
             table: database.insert(table).on_conflict_do_nothing()
-            for table in (runs, uses, lineage, instructions)
+            for table in (runs, run_aliases, uses, lineage, instructions)
         }
 
     def store(
@@ -97,6 +111,18 @@ class PendingStore:
         return (
             {row.id: Source._make(row) for row in self._database.rows(self._sources, ids=ids)} if ids else {}
         )
+
+    def with_outcomes(self, waiting: Sequence[Pair]) -> list[Pair]:
+        """The pairs, with any check or feedback that has come since they were stored."""
+        known = {
+            row.id: row for row in self._database.rows(self._outcomes, ids=[pair.id for pair in waiting])
+        }
+        return [
+            replace(pair, verification=row.verification, refuted=row.refuted)
+            if (row := known.get(pair.id))
+            else pair
+            for pair in waiting
+        ]
 
     def has_tenants(self, domain: str) -> bool:
         return self._database.value(_ANY_TENANT, domain=domain) is not None
@@ -144,6 +170,7 @@ class PendingStore:
         if stored is None:
             return Verdict(status="skipped", reason="The same pair was being forgotten at that moment.")
         if verdict:
+            _note_agreement(connection, stored, pair)
             return verdict
         # Another writer may get there first, in which case this pair is a duplicate of theirs.
         if_unchanged = update(pairs).where(pairs.c.id == stored.id, pairs.c.status == stored.status)
@@ -191,11 +218,32 @@ class PendingStore:
             # A stored verdict's reason may quote the pair. It is not copied, so that erasing the pair erases it.
             reason = outcome.reason if outcome.id is None or outcome.status == "duplicate" else None
             result = {"pair_id": outcome.id, "status": outcome.status, "reason": reason}
-        connection.execute(self._insert[runs], vars(run) | result)
+        row = vars(run) | result
+        del row["aliases"]
+        aliases = [{"alias": alias, "run_id": run.id} for alias in run.aliases]
+        connection.execute(self._insert[runs], row)
+        if aliases:
+            connection.execute(self._insert[run_aliases], aliases)
         if run.memory_ids:
             connection.execute(
                 self._insert[uses], [{"memory_id": id, "run_id": run.id} for id in run.memory_ids]
             )
+
+
+def _note_agreement(connection: Connection, stored: StoredPair, pair: Pair) -> None:
+    """An unchecked answer is likelier right if the program gives it too, or an agent that was not shown it."""
+    if stored.verification != "none" or stored.id in pair.sources:
+        return
+    if is_models_answer(pair) and stored.author == pair.author:
+        return
+    least = AGREED if is_models_answer(pair) else 1.0
+    # Two agents that copied one memory do not agree independently.
+    independent = [pairs.c.standing >= 0] if is_models_answer(pair) else []
+    connection.execute(
+        update(pairs)
+        .where(pairs.c.id == stored.id, pairs.c.plausibility < least, *independent)
+        .values(plausibility=least)
+    )
 
 
 def _row(pair: Pair, assignment: Assignment) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Sharing(NamedTuple):
     passages: tuple[Passage, ...] = ()
     sharing: str | None = None
     task: str | None = None
+    log_probability: float | None = None
 
 
 def sharing_by_settings(settings: RunSettings, now: float) -> Sharing:
@@ -69,9 +70,9 @@ def are_public(tools: Iterable[str], settings: RunSettings) -> bool:
 def reviewed(pair: Pair, sources: Sequence[Source], find_details: Callable[[str], Sequence[Detail]]) -> Pair:
     """The pair as it may be shared, once its sources and its text have been checked."""
     if pair.kind == "trajectory" or pair.sharing == "method":
-        return _without_values(pair, find_details) if pair.share == "reusable" else pair
+        return _without_values(pair, find_details) if pair.share != "all" else pair
     pair = _inheriting(pair, sources)
-    if pair.share != "reusable":
+    if pair.share == "all":
         return pair
     if not is_private(pair.audience) and any(
         map(find_details, (pair.prompt, pair.answer, pair.evidence or ""))

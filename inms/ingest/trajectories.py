@@ -9,7 +9,7 @@ from inms.ingest.verdicts import StepKey
 from inms.retrieval.embedders import TextEmbedder
 from inms.trajectories.keys import moment_of
 from inms.trajectories.steps import Trajectory, shortened
-from inms.types import Assessment, Pair
+from inms.types import PROVEN, Assessment, Pair
 
 _JUDGED_CHARS = 20_000
 
@@ -27,7 +27,7 @@ def junk_trajectory_reason(task: str, stored_run: str) -> str | None:
 
 
 def assess_all(waiting: Sequence[Pair], judge: BatchJudge) -> list[Assessment]:
-    """Assess each memory. A trajectory goes to the judge only if its writer reported no success or reward."""
+    """Assess each memory. One that is verified, or whose writer reported success or a reward, needs no judge."""
     shown = [_for_judge(pair, judge) for pair in waiting]
     asked = [pair for pair in shown if isinstance(pair, Pair)]
     answers = iter(judge.assess(asked) if asked else ())
@@ -40,7 +40,17 @@ def step_keys(pair: Pair, embedder: TextEmbedder) -> list[StepKey]:
     return list(map(StepKey, texts, (step.action for step in steps), embedder.embed(texts)))
 
 
+def has_reported_outcome(pair: Pair) -> bool:
+    run = Trajectory.from_json(pair.answer) if pair.kind == "trajectory" else None
+    return run is not None and (bool(run.success) or run.reward is not None)
+
+
 def _for_judge(pair: Pair, judge: BatchJudge) -> Pair | Assessment:
+    if pair.verification in PROVEN:
+        why = (
+            "It is a correction." if pair.verification == "correction" else "A check or feedback verified it."
+        )
+        return Assessment(None, why, {})
     if pair.kind == "pair":
         return Assessment(None, "It holds no answer to judge.", {}) if pair.sharing == "method" else pair
     run = Trajectory.from_json(pair.answer)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from inms.access.audiences import NOBODY
 from inms.errors import EmbedderMismatchError
 from inms.ingest.causes import explain_discarded
 from inms.ingest.duplicates import Conditions, RetractedCopy, StoredPair, existing_verdict
 from inms.ingest.retries import retry_delay
+from inms.ingest.surplus import drop_surplus
 from inms.ledger.changes import Change, advance, append_audit, audit_entry
 from inms.ledger.database import Database
 from inms.ledger.tables import AnyRow, pack, pairs, passages, runs
@@ -54,15 +55,20 @@ class Decision(NamedTuple):
     steps: Sequence[StepKey] = ()
     # Whether the checks changed the pair's text or audience.
     rewritten: bool = False
+    plausibility: float | None = None
 
 
 class VerdictStore:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(self, database: Database, clock: Clock, answers_per_question: int) -> None:
+        self._answers_per_question = answers_per_question
         self._database = database
         self._clock = clock
 
-    def save(self, decisions: Sequence[Decision], embedding_id: str | None) -> list[Verdict]:
-        """Record verdicts on pending pairs. A pair that was judged, retracted or forgotten meanwhile stays so."""
+    def save(self, decisions: Sequence[Decision], embedding_id: str | None) -> dict[str, Verdict]:
+        """Record verdicts on pending pairs. A pair that was judged, retracted or forgotten meanwhile stays so.
+
+        One that got feedback meanwhile stays pending, and is missing from the result.
+        """
         passed = sum(1 + len(decision.steps) for decision in decisions if decision.vector is not None)
         ids = [decision.pair.id for decision in decisions]
         with self._database.write() as connection:
@@ -73,6 +79,8 @@ class VerdictStore:
                 )
             stored = {row.id: row for row in connection.execute(_BY_IDS, {"ids": ids})}
             pending = [decision for decision in decisions if stored[decision.pair.id].status == "pending"]
+            outdated = {each.pair.id for each in pending if _got_feedback(each.pair, stored[each.pair.id])}
+            pending = [decision for decision in pending if decision.pair.id not in outdated]
             change = Change(self._database, connection, _GATE, self._clock())
             verdicts = {
                 each.pair.id: verdict
@@ -84,8 +92,21 @@ class VerdictStore:
             add_passages(
                 self._database, connection, {decision.pair.id: decision.pair for decision in pending}
             )
-            verdicts |= {decision.pair.id: _after_conflicts(change, decision) for decision in pending}
-        return [verdicts.get(id) or stored_pair(stored[id]).verdict() for id in ids]
+            added = [decision.pair for decision in pending if decision.vector is not None]
+            surplus = drop_surplus(change, added, self._answers_per_question)
+            if surplus:
+                rows = change.rows(STORED_PAIRS.where(change.among(pairs.c.id, surplus.intersection(ids))))
+                verdicts |= {row.id: stored_pair(row).verdict() for row in rows}
+            verdicts |= {
+                each.pair.id: _after_conflicts(change, each, stored[each.pair.id])
+                for each in pending
+                if each.pair.id not in surplus
+            }
+        return {id: verdicts.get(id) or stored_pair(stored[id]).verdict() for id in ids if id not in outdated}
+
+
+def _got_feedback(pair: Pair, row: AnyRow) -> bool:
+    return (pair.verification, pair.refuted) != (row.verification, row.refuted)
 
 
 def stored_pair(row: AnyRow) -> StoredPair:
@@ -106,7 +127,9 @@ def _discard_or_rewrite(change: Change, decision: Decision, stored: Mapping[str,
     if pair.audience == NOBODY:
         return _discard(change, pair, Verdict(status="skipped", reason=explain_discarded(str(pair.sharing))))
     new = fingerprint(pair.prompt, pair.answer, pair.audience)
-    if not decision.rewritten or new == stored[pair.id].fingerprint:
+    # A pair that was dropped as one answer too many gave up its fingerprint.
+    is_back = stored[pair.id].fingerprint == pair.id
+    if not (decision.rewritten or is_back) or new == stored[pair.id].fingerprint:
         return None
     if decision.vector is None:
         # A run that failed must not bar a later one with the same steps and other values.
@@ -166,7 +189,9 @@ def _new_values(decision: Decision, row: AnyRow, now: float) -> dict[str, object
         "pair_id": verdict.id,
         "status": verdict.status,
         "score": verdict.score,
-        "reason": verdict.reason,
+        "reason": row.reason if row.refuted else verdict.reason,
+        "verification": decision.pair.verification if decision.vector is None else verdict.verification,
+        "plausibility": decision.plausibility,
         "ranges": dict(verdict.ranges),
         "judge": decision.judge,
         "gate": decision.gate,
@@ -193,6 +218,7 @@ def add_steps(connection: Connection, decision: Decision, first_seq: int) -> Non
         "parent_id": run.id,
         "status": verdict.status,
         "score": verdict.score,
+        "verification": verdict.verification,
         "judge": decision.judge,
         "rubric": decision.rubric,
         "judge_strength": 0,
@@ -205,6 +231,8 @@ def add_steps(connection: Connection, decision: Decision, first_seq: int) -> Non
         for place, step in enumerate(decision.steps)
     ]
     if rows:
+        # A trajectory that was withdrawn and is now shared again has its old steps.
+        connection.execute(delete(pairs).where(pairs.c.parent_id == run.id))
         connection.execute(insert(pairs), rows)
 
 
@@ -216,8 +244,8 @@ def _entry(change: Change, decision: Decision) -> dict[str, object]:
     )
 
 
-def _after_conflicts(change: Change, decision: Decision) -> Verdict:
-    verdict = decision.verdict
+def _after_conflicts(change: Change, decision: Decision, before: AnyRow) -> Verdict:
+    verdict = replace(decision.verdict, reason=before.reason) if before.refuted else decision.verdict
     conflicting = decision.conflict_check(change) if decision.conflict_check else []
     if not conflicting and verdict.status != "review":
         return verdict

@@ -5,11 +5,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from inms.errors import BacklogFullError, InmsError, describe
 from inms.ingest.admission import Admission
+from inms.ingest.checking import Checks
 from inms.ingest.gate import Gate
 from inms.ingest.judges.kinds import JudgeStrength
 from inms.ingest.judging import Judging
@@ -25,13 +27,21 @@ _BATCH = 512
 _HEAD_START = 0.1
 _POLL_SECONDS = 0.05
 
-Job: TypeAlias = tuple[Pair, Future[Verdict]]
+
+class Job(NamedTuple):
+    """A pair to judge. With a `known` verdict, the pool had it already, and only its `check` is left to run."""
+
+    pair: Pair
+    future: Future[Verdict]
+    check: Callable[[], object] | None = None
+    known: Verdict | None = None
 
 
 @dataclass(eq=False)
 class Worker:
     _admission: Admission
     _judging: Judging
+    _checks: Checks
     _gate: Gate
     _leases: LeaseStore
     _settings: PoolSettings
@@ -68,6 +78,16 @@ class Worker:
         futures, jobs = self._admit(offered, submission)
         self._enqueue(jobs)
         return futures
+
+    def leased_id(self) -> str:
+        """The owner to give a pair that `judge_again` is about to get, so that no other process takes it."""
+        self._lease.renew()
+        return self._lease.id
+
+    def judge_again(self, pending: Sequence[Pair]) -> None:
+        with self._changed:
+            self._unfinished += len(pending)
+        self._judge([Job(pair, uncancellable()) for pair in pending])
 
     def resume(self) -> None:
         """Start work if an earlier process left some."""
@@ -136,10 +156,22 @@ class Worker:
         for pair, outcome in zip(offered, outcomes, strict=True):
             if isinstance(outcome, Verdict):
                 monitoring.note_verdict(pair, outcome)
-        futures = [uncancellable(outcome if isinstance(outcome, Verdict) else None) for outcome in outcomes]
-        jobs = [
-            (pair, future) for pair, future in zip(outcomes, futures, strict=True) if isinstance(pair, Pair)
-        ]
+        futures: list[Future[Verdict]] = [uncancellable() for _ in offered]
+        jobs = []
+        for pair, outcome, future in zip(offered, outcomes, futures, strict=True):
+            # The check reads the pair as it was written, before any redaction.
+            is_checked = submission.check and pair.kind == "pair" and pair.sharing != "method"
+            check = (
+                partial(submission.check, pair.prompt, pair.answer)
+                if submission.check and is_checked
+                else None
+            )
+            if isinstance(outcome, Pair):
+                jobs.append(Job(outcome, future, check))
+            elif check and outcome.id:
+                jobs.append(Job(replace(pair, id=outcome.id), future, check, known=outcome))
+            else:
+                future.set_result(outcome)
         with self._changed:
             self._unfinished += len(jobs)
         return futures, jobs
@@ -153,7 +185,7 @@ class Worker:
         if not jobs:
             return
         try:
-            verdicts = self._judging.decide([pair for pair, _ in jobs])
+            verdicts = self._verdicts(jobs)
         except Exception as error:  # noqa: BLE001 - the pairs are safe in the ledger
             failures.report("scoring", error)
             self._drops += 1
@@ -167,15 +199,29 @@ class Worker:
                 self._on_accepted()
             self._deliver(jobs, verdicts)
 
+    def _verdicts(self, jobs: Sequence[Job]) -> list[Verdict]:
+        waiting = {job.pair.id: job.pair for job in jobs if job.known is None}
+        verdicts = {job.future: job.known for job in jobs if job.known}
+        for job in jobs:
+            if job.check and (result := self._checks.run(job.pair, job.check)):
+                waiting |= {pair.id: pair for pair in result.to_judge}
+                if job.known and job.pair.id in waiting:
+                    del verdicts[job.future]
+                elif job.known:
+                    verdicts[job.future] = result.amended(job.known)
+        decided = dict(zip(waiting, self._judging.decide(list(waiting.values())), strict=True))
+        return [verdicts.get(job.future) or decided[job.pair.id] for job in jobs]
+
     def _drop(self, jobs: Sequence[Job], cause: str) -> None:
-        self._lease.strand([pair.id for pair, _ in jobs])
+        self._lease.strand([job.pair.id for job in jobs])
         reason = f"{cause} The pair is kept, and will be judged later."
-        self._deliver(jobs, [Verdict(status="failed", id=pair.id, reason=reason) for pair, _ in jobs])
+        self._deliver(jobs, [Verdict(status="failed", id=job.pair.id, reason=reason) for job in jobs])
 
     def _deliver(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:
-        for (pair, future), verdict in zip(jobs, verdicts, strict=True):
-            monitoring.note_verdict(pair, verdict)
-            future.set_result(verdict)
+        for job, verdict in zip(jobs, verdicts, strict=True):
+            if job.known is None:
+                monitoring.note_verdict(job.pair, verdict)
+            job.future.set_result(verdict)
         with self._changed:
             self._unfinished -= len(jobs)
             self._changed.notify_all()
@@ -195,7 +241,7 @@ class Worker:
             )
         with self._changed:
             self._unfinished += len(adopted)
-        self._enqueue([(pair, uncancellable()) for pair, _ in adopted])
+        self._enqueue([Job(pair, uncancellable()) for pair, _ in adopted])
 
     def _start(self) -> None:
         with self._changed:

@@ -27,6 +27,7 @@ _GUARD_WINDOW = 200
 _GOOD_STANDING_BONUS = 0.1
 _BAD_STANDING_PENALTY = 0.4
 _DISTRUST = 0.3
+_UNCHECKED_PENALTY = 0.8
 
 
 FEATURES = ("similarity", "wording", "agreement_by_meaning", "agreement_by_wording")
@@ -52,6 +53,9 @@ class Neighbourhood:
         self.doubts = doubts
         self.similarities = np.array([c.similarity for c in candidates], np.float32)
         self.standings = np.array([c.standing for c in candidates], np.float32)
+        # From 0 to 1, how much less likely each is to be right than the likeliest of them.
+        reliability = np.array([c.reliability for c in candidates], np.float32)
+        self.shortfalls = reliability.max(initial=0) - reliability
         self._vector = vector
 
     @cached_property
@@ -81,7 +85,7 @@ class Neighbourhood:
         )
         apart = np.array([self.distances, _relative(1 - content_words)]).reshape(2, -1)
         kernels = np.exp(-_FADING @ apart).reshape(-1, count + 1, count + 1)
-        doubts = np.maximum(self.doubts, -self.standings)
+        doubts = np.maximum(np.maximum(self.doubts, self.shortfalls), -self.standings)
         noise = np.diag(_NOISE + _DOUBTED_NOISE * doubts**2)
         votes = np.linalg.solve(kernels[:, 1:, 1:] + noise, kernels[:, 1:, :1])[..., 0]
         agreement = votes @ self.answer_overlaps[1:, 1:]
@@ -176,4 +180,6 @@ class Ranker:
 
 def _best_first(scores: Numbers, near: Neighbourhood) -> NDArray[np.intp]:
     standing = near.standings * np.where(near.standings > 0, _GOOD_STANDING_BONUS, _BAD_STANDING_PENALTY)
-    return np.argsort(_DISTRUST * near.doubts - standing - scores, kind="stable")
+    return np.argsort(
+        _DISTRUST * near.doubts + _UNCHECKED_PENALTY * near.shortfalls - standing - scores, kind="stable"
+    )

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inms.learning import trust
+from inms.learning import harm, trust
 from inms.learning.ranker import Neighbourhood, Ranker
 from inms.learning.store import LearningStore
 from inms.learning.terms import Numbers
 from inms.learning.trust import Producer
 from inms.ledger.changes import State
+from inms.ledger.tables import AnyRow
 from inms.retrieval.search import Candidate
-from inms.types import Vectors
+from inms.types import PROVEN, Vectors
 
 CANDIDATES = 50
 
@@ -31,7 +32,7 @@ class Learned:
             self.rankers[domain] = Ranker(**row.ranker) if row else Ranker()
         return self.rankers[domain]
 
-    def authors_of(self, pairs: Sequence[Candidate]) -> list[Producer]:
+    def authors_of(self, pairs: "Sequence[Candidate | AnyRow]") -> list[Producer]:
         keys = [(pair.domain, pair.author) for pair in pairs]
         missing = {key for key in keys if key not in self.producers}
         for domain in {domain for domain, _ in missing}:
@@ -41,7 +42,10 @@ class Learned:
         return [self.producers[key] for key in keys]
 
     def doubts(self, pairs: Sequence[Candidate]) -> Numbers:
-        return trust.doubts([producer.trust for producer in self.authors_of(pairs)])
+        """A proven answer is not doubted, whoever wrote it."""
+        doubts = trust.doubts([producer.trust for producer in self.authors_of(pairs)])
+        doubts[[pair.verification in PROVEN for pair in pairs]] = 0
+        return doubts
 
 
 class LearnedRanking:
@@ -63,6 +67,9 @@ class LearnedRanking:
             ranker, doubts = learned.ranker(candidates[0].domain), learned.doubts(candidates)
         order = ranker.order(Neighbourhood(prompt, vector, candidates, doubts), discounts)
         return [candidates[place] for place in order.tolist()]
+
+    def unverified_answers_harm(self, domain: str) -> bool:
+        return harm.unverified_answers_harm(self._store.latest_outcomes(domain))
 
     def explain(self, state: State, domain: str, candidates: Sequence[Candidate]) -> tuple[bool, list[float]]:
         if (learned := self._in_use(state)) is None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, or_, select, update
 
-from inms.errors import InputError
+from inms.learning import harm
 from inms.learning.ranker import Ranker
 from inms.ledger.changes import Change, State
 from inms.ledger.database import Database
@@ -25,6 +25,12 @@ _HISTORY = select(rankers).where(rankers.c.domain == bindparam("domain")).order_
 _LATEST = _HISTORY.order_by(None).order_by(rankers.c.version.desc()).limit(1)
 _IN_DOMAIN = select(producers.c.author, producers.c.evidence).where(producers.c.domain == bindparam("domain"))
 _NAMED = _IN_DOMAIN.where(producers.c.author.in_(bindparam("authors", expanding=True)))
+_LATEST_OUTCOMES = (
+    select(runs.c.saw_unverified, runs.c.outcome)
+    .where(runs.c.domain == bindparam("domain"), runs.c.outcome.is_not(None))
+    .order_by(runs.c.created_at.desc())
+    .limit(harm.WINDOW)
+)
 # A run's pair may still be with the judge, and has no vector until then.
 _UNLEARNED = (
     select(feedback, runs.c.memory_ids)
@@ -52,6 +58,16 @@ class LearningStore:
     def producers(self, domain: str, authors: list[str] | None = None) -> dict[str, Fields]:
         rows = self._database.rows(_IN_DOMAIN if authors is None else _NAMED, domain=domain, authors=authors)
         return {row.author: row.evidence for row in rows}
+
+    def authors(self, ids: Collection[str]) -> Sequence[AnyRow]:
+        """The `id`, `domain` and `author` of those of these memories that still count for or against their author."""
+        counted = (pairs.c.status + "").not_in(("forgotten", "retracted"))
+        return self._database.rows(
+            select(*pairs.c["id", "domain", "author"]).where(pairs.c.id.in_(ids), counted)
+        )
+
+    def latest_outcomes(self, domain: str) -> list[tuple[bool, bool]]:
+        return [(shown, right) for shown, right in self._database.rows(_LATEST_OUTCOMES, domain=domain)]
 
     def unlearned_feedback(self, limit: int) -> Sequence[AnyRow]:
         return self._database.rows(_UNLEARNED.limit(limit))
@@ -119,26 +135,21 @@ class LearningStore:
         )
 
 
-def add_feedback(change: Change, target: str, good: bool) -> None:
-    """A run's own pair takes a whole share of the feedback, and the memories that it was shown divide another."""
-    connection = change.connection
-    run = connection.execute(select(runs).where(runs.c.id == target)).one_or_none()
-    if run is None and _standing(connection, target) is None:
-        raise InputError(
-            f"The pool has no memory and no finished run {target!r}. "
-            "Pass the id of a hit, of a verdict, or of a run that has ended."
-        )
-    pair_id = run.pair_id if run else target
-    shares = {used: 1 / len(run.memory_ids) for used in run.memory_ids} if run else {}
-    shares |= {pair_id: 1} if pair_id else {}
+def add_feedback(change: Change, run: AnyRow | None, pair_id: str | None, good: bool) -> None:
+    """Feedback is on the run's own answer. A model can err whatever it is shown, so its memories are never blamed.
+
+    They share the credit for a good run that left no answer of its own.
+    """
+    shares: dict[str, float] = {pair_id: 1} if pair_id else {}
+    if run and good and not pair_id:
+        shares = {used: 1 / len(run.memory_ids) for used in run.memory_ids}
     for credited, share in shares.items():
         move = share * _STANDING_STEP * ((1 if good else -1) - pairs.c.standing)
-        connection.execute(
+        change.connection.execute(
             update(pairs).where(pairs.c.id == credited).values(standing=pairs.c.standing + move)
         )
     row = {"id": uuid.uuid4().hex, "created_at": change.at, "run_id": run and run.id, "pair_id": pair_id}
-    connection.execute(insert(feedback), row | {"shares": shares, "good": good, "learned": False})
-    change.note("feedback", [target], good=good)
+    change.connection.execute(insert(feedback), row | {"shares": shares, "good": good, "learned": False})
 
 
 def restore_ranker(change: Change, domain: str, ranker: Fields) -> None:

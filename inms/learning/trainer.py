@@ -20,12 +20,13 @@ from inms.retrieval.search import Candidate, Search
 from inms.runtime import failures
 from inms.runtime.background import ForegroundCalls
 from inms.settings import PoolSettings
-from inms.types import NO_TENANT
+from inms.types import NO_TENANT, PROVEN
 
 _BATCH = 64
 # A batch ends early after this long, so that slow labels are saved as they come and closing is prompt.
 _BATCH_SECONDS = 0.5
 _INDEX_PAGE = 2_000
+_MOSTLY_COPIED = -0.5
 
 
 class Trainer:
@@ -95,7 +96,9 @@ class Trainer:
         learned.rankers[pair.domain] = ranker or labellers.learn_from_answers(
             learned.ranker(pair.domain), near, weight
         )
-        learned.producers[pair.domain, pair.author] = author.after_pair(pair.author, near)
+        # Agreement with others is no evidence about a copy, and a proven answer needs none.
+        if pair.standing >= _MOSTLY_COPIED and pair.verification not in PROVEN:
+            learned.producers[pair.domain, pair.author] = author.after_pair(pair.author, near)
 
     def _taught_by_llm(
         self, llm: TextModel, learned: Learned, pair: Candidate, earlier: list[Candidate]
@@ -140,13 +143,13 @@ class Trainer:
         return [other._replace(similarity=float(other.vector @ pair.vector)) for other in best]
 
     def _learn_feedback(self, learned: Learned, state: State, feedback: AnyRow) -> None:
-        credited = self._search.accepted(feedback.shares)
-        for pair in credited.values():
+        for pair in self._store.authors(feedback.shares):
             [author] = learned.authors_of([pair])
             share = feedback.shares[pair.id]
             learned.producers[pair.domain, pair.author] = author.after_feedback(feedback.good, share)
         # A run keeps no text, so only its pair can say what was asked.
-        if (asked := credited.get(feedback.pair_id)) is None or feedback.memory_ids == []:
+        asked = self._search.accepted([feedback.pair_id]).get(feedback.pair_id)
+        if asked is None or feedback.memory_ids == []:
             return
         nearest = self._search.nearest(state, asked.vector, asked.scope, CANDIDATES)
         if others := [other for other in nearest if other.id != asked.id]:
@@ -157,6 +160,7 @@ class Trainer:
 
 
 def _neighbourhood(learned: Learned, pair: Candidate, others: list[Candidate]) -> tuple[Neighbourhood, float]:
-    """The pair among the others, and a training weight from the trust in its author."""
+    """The pair among the others, and a training weight from how likely it is to be right."""
     doubts = learned.doubts([pair, *others])
-    return Neighbourhood(pair.prompt, pair.vector, others, doubts[1:], pair.answer), 1 - float(doubts[0])
+    weight = (1 - float(doubts[0])) * pair.reliability
+    return Neighbourhood(pair.prompt, pair.vector, others, doubts[1:], pair.answer), weight

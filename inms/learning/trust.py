@@ -66,7 +66,7 @@ def _peer_agreement(author: str, near: Neighbourhood) -> tuple[float, float]:
     nearest = np.argsort(-near.similarities)[:_PEERS]
     peers = np.array([place for place in nearest if near.candidates[place].author != author], np.intp)
     names = np.array([near.candidates[place].author for place in peers])
-    belief = 1 - near.doubts[peers]
+    belief = 1 - np.maximum(near.doubts, -near.standings)[peers]
     # It takes two producers to make a consensus.
     couples = np.outer(belief, belief) * (names[:, None] != names)
     if not couples.any():

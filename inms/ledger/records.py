@@ -7,8 +7,18 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from inms.ledger.database import Database, equal_to
-from inms.ledger.tables import AnyRow, conflicts, pairs, runs, unpack
-from inms.types import KINDS, STATUSES, Record, RunRecord, Vectors, age_note, as_datetime, as_datetime_or_none
+from inms.ledger.tables import AnyRow, conflicts, lineage, pairs, runs, unpack
+from inms.types import (
+    KINDS,
+    STATUSES,
+    Pair,
+    Record,
+    RunRecord,
+    Vectors,
+    age_note,
+    as_datetime,
+    as_datetime_or_none,
+)
 
 _PAGE = 500
 _OLDEST_FIRST = (pairs.c.created_at, pairs.c.id)
@@ -17,6 +27,7 @@ RECORDS = select(
     pairs.c.grant_id.label("grant"),
     pairs.c.clashed,
 )
+PAIRS = select(*(pairs.c[name] for name in Pair.__dataclass_fields__))
 # A conflict is open while both of its sides have one of these statuses, unless a reviewer has dismissed it.
 IN_CONFLICT = ("accepted", "review")
 older, newer = pairs.alias("older"), pairs.alias("newer")
@@ -29,7 +40,11 @@ OPEN_CONFLICTS = (
 )
 _FROM_THE_PAIR = ("status", "reason", "sharing")
 _RUNS = select(
-    *(column.label(column.key) for column in runs.c if column.key not in _FROM_THE_PAIR),
+    *(
+        column.label(column.key)
+        for column in runs.c
+        if column.key in RunRecord.__dataclass_fields__.keys() - _FROM_THE_PAIR
+    ),
     *(func.coalesce(runs.c[name], pairs.c[name]).label(name) for name in _FROM_THE_PAIR),
 ).outerjoin_from(runs, pairs, runs.c.pair_id == pairs.c.id)
 
@@ -93,7 +108,7 @@ class RecordReader:
     def sharing_counts(self) -> Counter[str]:
         """By cause, how many pairs and runs a rule on sharing has applied to."""
         of_pairs = select(pairs.c.sharing, func.count()).where(
-            pairs.c.sharing.is_not(None), pairs.c.kind + "" != "step"
+            pairs.c.sharing.is_not(None), (pairs.c.kind + "").in_(KINDS)
         )
         counts = Counter[str](dict(self._database.rows(of_pairs.group_by(pairs.c.sharing))))
         causes = (runs.c.sharing, runs.c.withheld)
@@ -112,6 +127,19 @@ class RecordReader:
     def _records(self, rows: Sequence[AnyRow]) -> list[Record]:
         conflicting = self.conflicting([row.id for row in rows if row.clashed])
         return [_record(row, conflicting.get(row.id, ())) for row in rows]
+
+
+def pair_of(row: AnyRow) -> Pair:
+    """From a row of `PAIRS`, to which further columns may have been added."""
+    return Pair(**dict(zip(Pair.__dataclass_fields__, row, strict=False)))
+
+
+def descendants_of(database: Database, ids: Collection[str]) -> ColumnElement[bool]:
+    """The condition for the memories that descend from these, at any depth."""
+    children = select(lineage.c.pair_id).where(database.among(lineage.c.source_id, list(ids)))
+    tree = children.cte(recursive=True)
+    tree = tree.union(select(lineage.c.pair_id).join(tree, lineage.c.source_id == tree.c.pair_id))
+    return pairs.c.id.in_(select(tree.c.pair_id))
 
 
 def _causes_in(listed: str | None) -> tuple[str, ...]:

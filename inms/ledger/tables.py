@@ -30,6 +30,8 @@ AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
 
 metadata = MetaData()
 _HAS_CAUSE = text("sharing IS NOT NULL")
+_HAS_RUN = text("run_id IS NOT NULL")
+_HAS_OUTCOME = text("outcome IS NOT NULL")
 _IS_STEP = text("parent_id IS NOT NULL")
 
 # One row. `head` is the last `seq` given out. `embedding_id` is renewed whenever the embedder changes.
@@ -87,7 +89,8 @@ pairs = Table(
     Column("evidence", Text),
     Column("derived_from", JSON, nullable=False, server_default="[]"),
     Column("depth", Integer, nullable=False, server_default="0"),
-    # "pair", "trajectory", or "step": a search key of the trajectory `parent_id`, whose status it shares.
+    # "pair", "trajectory", "question" (of a run that left no answer), or "step": a search key of the trajectory
+    # `parent_id`, whose status it shares.
     Column("kind", Text, nullable=False, server_default="pair"),
     Column("parent_id", Text),
     Column("space", Text, nullable=False, server_default="common"),
@@ -110,6 +113,14 @@ pairs = Table(
     Column("expires_at", Double),
     Column("expiry_is_fixed", Boolean, nullable=False, server_default=false()),
     Column("task", Text),
+    # `refuted` is set by bad feedback, a failed check or a correction. `corrects` is the pair that this one replaced.
+    # `plausibility` is set only for a model's unchecked answer, and is cleared when that is verified.
+    Column("verification", Text, nullable=False, server_default="none"),
+    Column("refuted", Boolean, nullable=False, server_default=false()),
+    Column("corrects", Text),
+    Column("log_probability", Double),
+    Column("plausibility", Double),
+    Index("inms_pairs_by_run", "run_id", sqlite_where=_HAS_RUN, postgresql_where=_HAS_RUN),
     Index("inms_pairs_by_audience", "audience", "seq"),
     Index("inms_pairs_by_sharing", "sharing", "kind", sqlite_where=_HAS_CAUSE, postgresql_where=_HAS_CAUSE),
     Index("inms_pairs_once", "fingerprint", "tenant", "domain", "space", unique=True),
@@ -120,6 +131,11 @@ pairs = Table(
     Index("inms_pairs_by_author", "author", "domain", "kind", "status", "created_at", "score"),
     Index("inms_pairs_by_parent", "parent_id", sqlite_where=_IS_STEP, postgresql_where=_IS_STEP),
 )
+
+# Checked answers, and those that the program itself gave.
+IS_TRUSTED = pairs.c.plausibility.is_(None)
+# Waits to be verified, under share="verified". Adding "" keeps SQLite off the index on status.
+IS_HELD = (pairs.c.status + "" == "review") & (pairs.c.share == "verified") & (pairs.c.verification == "none")
 
 # `status` and `reason` are null where the run's own pair gives them.
 runs = Table(
@@ -139,8 +155,26 @@ runs = Table(
     Column("user_id", Text, key="user"),
     Column("sharing", Text),
     Column("withheld", Text),
+    Column("space", Text),
+    Column("saw_unverified", Boolean, nullable=False, server_default=false()),
+    Column("outcome", Boolean),
+    Index(
+        "inms_runs_by_outcome",
+        "domain",
+        "created_at",
+        sqlite_where=_HAS_OUTCOME,
+        postgresql_where=_HAS_OUTCOME,
+    ),
     Index("inms_runs_by_time", "created_at"),
     Index("inms_runs_by_sharing", "sharing", "withheld"),
+)
+
+run_aliases = Table(
+    "inms_run_aliases",
+    metadata,
+    Column("alias", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Index("inms_run_aliases_by_run", "run_id"),
 )
 
 # Each pair's `passages` once more, to be searched.

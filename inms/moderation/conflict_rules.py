@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from inms.access.policy import DomainPolicy
 from inms.text.comparison import answers_conflict, is_plain_value, is_same_question, values_conflict
-from inms.types import Pair, Record
+from inms.types import PROVEN, Pair, Record
 
 # A domain's `on_conflict`, or "prevail" for a pair that a reviewer has approved over the others.
 Strategy: TypeAlias = Literal["flag", "newest", "review", "prevail"]
@@ -18,6 +18,12 @@ class Side(NamedTuple):
     created_at: float
     seq: int
     unreviewed: bool
+    verification: str = "none"
+
+    @property
+    def proof(self) -> int:
+        """0 for an unchecked answer, 1 for a judged one, and 2 for one that is known to be right."""
+        return (self.verification != "none") + (self.verification in PROVEN)
 
     @property
     def age_order(self) -> tuple[float, int]:
@@ -39,6 +45,9 @@ class Succession(NamedTuple):
     status: str
     superseded_by: str | None
     needs_review: bool
+    refuted: bool = False
+    # Whether it may be shared only once it is verified.
+    awaits_verification: bool = False
 
 
 def may_conflict(pair: Pair | Record, rules: DomainPolicy) -> bool:
@@ -59,7 +68,8 @@ def resolve(strategy: Strategy, new: Side, others: Sequence[Side]) -> Resolution
         return Resolution()
     # Work that user-facing agents cannot read must not push out work that they can.
     is_hidden = new.unreviewed and not all(other.unreviewed for other in others)
-    if strategy == "review" or (strategy == "newest" and is_hidden):
+    is_weaker = any(new.proof < other.proof for other in others)
+    if strategy == "review" or (strategy == "newest" and (is_hidden or is_weaker)):
         return Resolution(hold_for_review=True)
     winner = max(new, *others, key=lambda side: side.age_order) if strategy == "newest" else new
     return Resolution(winner=winner.id, losers=[other.id for other in others] if winner is new else [new.id])
@@ -68,13 +78,15 @@ def resolve(strategy: Strategy, new: Side, others: Sequence[Side]) -> Resolution
 def status_after_change(memory: Succession, known: Mapping[str, Succession]) -> str:
     """The status that a memory should have, now that winners may have been retracted or restored.
 
-    Forgetting a winner does not mean that it was wrong, so the memories that it superseded stay superseded.
+    Forgetting a winner does not mean that it was wrong, so the memories that it superseded stay superseded. A
+    corrected answer comes back only if its correction is retracted.
     """
     winners = {winner.status for winner in _winners_over(memory, known)}
     if winners & {"accepted", "superseded"}:
         return "superseded" if memory.status in ("accepted", "review") else memory.status
-    if winners and "forgotten" not in winners and memory.status == "superseded":
-        return "review" if memory.needs_review else "accepted"
+    is_undone = "retracted" in winners or not memory.refuted
+    if winners and is_undone and "forgotten" not in winners and memory.status == "superseded":
+        return "review" if memory.needs_review or memory.awaits_verification else "accepted"
     return memory.status
 
 

@@ -23,6 +23,7 @@ from inms.moderation.conflict_rules import (
     resolve,
     status_after_change,
 )
+from inms.moderation.copies import Replacement, near_ids
 from inms.protocols import Clock
 from inms.retrieval.search import Search
 from inms.text.fingerprints import fingerprint_range
@@ -32,7 +33,10 @@ from inms.types import NO_TENANT, Pair, Record, Vectors
 _MAX_COMPARED = 20
 _PLACE = ("domain", "tenant", "space", "kind", "audience")
 _ROWS = select(*(pairs.c[name] for name in (*Side._fields, "status", "prompt", "answer", "vector", *_PLACE)))
-_SUCCESSIONS = select(*(pairs.c[name] for name in Succession._fields))
+_SUCCESSIONS = select(
+    *(pairs.c[name] for name in Succession._fields[:-1]),
+    (pairs.c.share == "verified") & (pairs.c.verification == "none"),
+)
 
 
 @dataclass(eq=False)
@@ -49,6 +53,22 @@ class ConflictDetector:
 
         The check that this returns finishes under the lock, so that two writers cannot miss each other.
         """
+        if pair.corrects is None:
+            return self._prepare(pair, vector, policy, approved)
+        replace_wrong = Replacement(
+            pair.id, pair.corrects, near_ids(self._database, self._search, pair, vector)
+        )
+        check = self._prepare(pair, vector, policy, approved or not pair.unreviewed)
+
+        def replace_then_check(change: Change) -> list[str]:
+            replace_wrong(change)
+            return check(change) if check else []
+
+        return replace_then_check
+
+    def _prepare(
+        self, pair: Pair | Record, vector: Vectors, policy: Policy, approved: bool
+    ) -> ConflictCheck | None:
         rules = policy.domain(pair.domain)
         if pair.kind != "pair" or pair.sharing == "method" or not may_conflict(pair, rules):
             return None
@@ -145,7 +165,7 @@ def update_superseded(change: Change) -> list[str]:
     def read(condition: ColumnElement[bool]) -> dict[str, Succession]:
         return {row.id: Succession(*row) for row in change.rows(_SUCCESSIONS.where(condition))}
 
-    known = read(pairs.c.status == "superseded")
+    known = read((pairs.c.status == "superseded") & pairs.c.superseded_by.is_not(None))
     for side in (conflicts.c.older_id, conflicts.c.newer_id):
         known |= read(pairs.c.id.in_(select(side)))
     winners = {memory.superseded_by for memory in known.values() if memory.superseded_by}
@@ -155,7 +175,7 @@ def update_superseded(change: Change) -> list[str]:
         if (status := status_after_change(memory, known)) != memory.status:
             moves[status].append(memory.id)
     for status, ids in moves.items():
-        change.move(ids, status=status)
+        change.move(ids, status=status, **({} if status == "superseded" else {"refuted": False}))
         change.note("superseded" if status == "superseded" else "revived", ids)
     return moves["accepted"]
 

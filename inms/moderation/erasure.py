@@ -18,12 +18,13 @@ from inms.ledger.tables import (
     passages,
     retracted,
     retractions,
+    run_aliases,
     runs,
     state,
     uses,
 )
 from inms.trajectories.store import erase_forgotten_guidance, forget_tenant_guidance
-from inms.types import NO_TENANT
+from inms.types import KINDS, NO_TENANT
 
 _KEPT = (pairs.c.status != "forgotten", pairs.c.kind != "step")
 # Until it is purged, a forgotten row has a seq.
@@ -61,7 +62,7 @@ class Erasure:
         with self._changes.by(by) as change:
             # Trajectories name their run even where no run was recorded, as through MCP.
             run_ids = select(runs.c.id).where(*equal_to(runs, whose))
-            for log in (guidance, outcomes, uses):
+            for log in (guidance, outcomes, uses, run_aliases):
                 for ids in (run_ids, select(pairs.c.run_id).where(*equal_to(pairs, whose))):
                     change.connection.execute(delete(log).where(log.c.run_id.in_(ids)))
             change.connection.execute(delete(feedback).where(feedback.c.run_id.in_(run_ids)))
@@ -82,8 +83,8 @@ class Erasure:
 def _forget_tenant(change: Change, tenant: str) -> int:
     its_runs = select(runs.c.id).where(runs.c.tenant == tenant)
     forgotten = _forget(change, pairs.c.tenant == tenant)
-    change.connection.execute(delete(uses).where(uses.c.run_id.in_(its_runs)))
-    change.connection.execute(delete(feedback).where(feedback.c.run_id.in_(its_runs)))
+    for log in (uses, feedback, run_aliases):
+        change.connection.execute(delete(log).where(log.c.run_id.in_(its_runs)))
     change.connection.execute(delete(runs).where(runs.c.tenant == tenant))
     forget_tenant_guidance(change.connection, tenant)
     change.note("tenant forgotten", ["tenant"], memories=forgotten)
@@ -93,7 +94,7 @@ def _forget_tenant(change: Change, tenant: str) -> int:
 def _erase(change: Change) -> int:
     """Clear what forgotten memories left in other rows, and increment `edition`, so that every index is rebuilt."""
     connection = change.connection
-    count = connection.execute(select(func.count()).where(*_UNPURGED, pairs.c.kind != "step")).scalar_one()
+    count = connection.execute(select(func.count()).where(*_UNPURGED, pairs.c.kind.in_(KINDS))).scalar_one()
     # A retraction's reason may quote what it withdrew.
     quoting = (
         select(retracted.c.retraction_id).join(pairs, pairs.c.id == retracted.c.pair_id).where(*_UNPURGED)
@@ -116,6 +117,6 @@ def _erase(change: Change) -> int:
 
 
 def _forget(change: Change, *matching: ColumnElement[bool]) -> int:
-    ids = [row.id for row in change.rows(select(pairs.c.id).where(*matching, *_KEPT))]
-    change.forget(ids)
-    return len(ids)
+    rows = change.rows(select(pairs.c.id, pairs.c.kind).where(*matching, *_KEPT))
+    change.forget([row.id for row in rows])
+    return sum(row.kind in KINDS for row in rows)

@@ -17,7 +17,7 @@ from inms.ledger.tables import feedback, guidance, lineage, pairs, uses
 from inms.protocols import Clock
 from inms.retrieval.search import Candidate, Search
 from inms.text.comparison import is_same_answer, is_same_question
-from inms.types import Pruning
+from inms.types import VERIFICATIONS, Pruning
 
 _SAME_PROMPT_COSINE = 0.9
 _NEIGHBOURS = 10
@@ -109,8 +109,14 @@ def _newness(pair: Candidate) -> tuple[float, ...]:
     return pair.created_at, *_worth(pair)
 
 
-def _worth(pair: Candidate) -> tuple[bool, float, float, int]:
-    return bool(pair.evidence), pair.standing, pair.score or 0, -pair.seq
+def _worth(pair: Candidate) -> tuple[float, ...]:
+    return (
+        VERIFICATIONS.index(pair.verification),
+        bool(pair.evidence),
+        pair.standing,
+        pair.score or 0,
+        -pair.seq,
+    )
 
 
 # Two full thumbs-downs, since one may be a mistake. The margin allows for rounding in sums of shares.
@@ -138,7 +144,11 @@ def _never_useful_ids(database: Database, unused_since: float | None) -> list[st
         (praised if good else blame).update(shares)
     accepted = pairs.c.status + "" == "accepted"
     blamed = [id for id, total in blame.items() if total >= _BAD_FEEDBACK_TO_DROP]
-    found = _ids(database, accepted, database.among(pairs.c.id, blamed))
+    found = _ids(
+        database,
+        accepted | (pairs.c.refuted & (pairs.c.status + "" == "rejected")),
+        database.among(pairs.c.id, blamed),
+    )
     if unused_since is not None:
         used = exists().where(uses.c.memory_id == pairs.c.id) | exists().where(
             lineage.c.source_id == pairs.c.id

@@ -14,8 +14,8 @@ from inms.errors import InputError, no_such_memory
 from inms.learning.store import restart_learning
 from inms.ledger.changes import LIVE, Change, Changes
 from inms.ledger.database import Database
-from inms.ledger.records import RecordReader
-from inms.ledger.tables import lineage, pairs, retracted, retractions, uses
+from inms.ledger.records import RecordReader, descendants_of
+from inms.ledger.tables import pairs, retracted, retractions, uses
 from inms.limits import checked_name, checked_time
 from inms.moderation.conflicts import ConflictDetector, update_superseded
 from inms.protocols import Clock
@@ -234,10 +234,7 @@ def _condition(database: Database, name: str, value: Any) -> ColumnElement[bool]
 
 def _descendants(database: Database, connection: Connection, ids: Collection[str]) -> dict[str, str]:
     """The status of every memory that descends from these, at any depth."""
-    children = select(lineage.c.pair_id).where(database.among(lineage.c.source_id, list(ids)))
-    tree = children.cte(recursive=True)
-    tree = tree.union(select(lineage.c.pair_id).join(tree, lineage.c.source_id == tree.c.pair_id))
-    query = select(pairs.c.id, pairs.c.status).where(pairs.c.id.in_(select(tree.c.pair_id)))
+    query = select(pairs.c.id, pairs.c.status).where(descendants_of(database, ids))
     return dict(connection.execute(query.order_by(pairs.c.created_at, pairs.c.id)).all())
 
 

@@ -15,6 +15,7 @@ from inms.moderation import review_store
 from inms.moderation.conflicts import ConflictDetector, dismiss_conflict, supersede
 from inms.moderation.review_store import ReviewQueue, ReviewScope
 from inms.options import public_api
+from inms.protocols import Clock
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.types import NO_TENANT, OPERATOR, Conflict, Record, Vectors
 
@@ -35,6 +36,7 @@ class Review:
     _screening: Screening
     _embedder: PoolEmbedder
     _detector: ConflictDetector
+    _clock: Clock
     _review_scope: ReviewScope | None
 
     def queue(self, limit: int = 100) -> list[Record]:
@@ -44,12 +46,24 @@ class Review:
             limit: The most to return.
 
         Returns:
-            Memories held for review, and background agents' unreviewed work. Oldest first.
+            Memories held for review or until they are verified, and background agents' unreviewed work. Oldest first.
         """
         return self._queue.memories(self._review_scope, checked_limit(limit))
 
+    def suggestions(self, limit: int = 20, *, domain: str | None = None) -> list[Record]:
+        """List the unverified pairs whose checking would help most. Answer each with `feedback` or `correct`.
+
+        Args:
+            limit: The most to return.
+            domain: Only this domain's.
+
+        Returns:
+            Those that were shown most often and are least certain come first.
+        """
+        return self._queue.suggestions(self._review_scope, checked_limit(limit), domain, self._clock())
+
     def approve(self, id: str, *, by: str = OPERATOR) -> None:
-        """Share a memory. If its domain resolves conflicts by review, it supersedes those that contradict it.
+        """Share a memory as verified. Where conflicts are resolved by review, it supersedes those that contradict it.
 
         Args:
             id: The id of a memory in the queue.

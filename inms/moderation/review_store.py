@@ -5,20 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, and_, delete, func, or_, select
+from sqlalchemy import ColumnElement, FromClause, and_, case, delete, func, or_, select
 
 from inms.access.audiences import EVERYONE
+from inms.access.scope import unexpired
 from inms.access.store import AccessStore
 from inms.errors import EmbedderMismatchError, InputError
 from inms.ledger.changes import Change
-from inms.ledger.database import Database
+from inms.ledger.database import Database, equal_to
 from inms.ledger.records import OPEN_CONFLICTS, RECORDS, RecordReader, older
-from inms.ledger.tables import conflicts, pack, pairs, staged_vectors, state
+from inms.ledger.tables import IS_HELD, conflicts, pack, pairs, staged_vectors, state, uses
 from inms.moderation.conflicts import is_between, update_superseded
 from inms.text.fingerprints import fingerprint, retired_fingerprint
 from inms.types import KINDS, NO_TENANT, Conflict, Record, Vectors, as_datetime
 
-_CLEARED = {"unreviewed": False, "needs_review": False, "superseded_by": None}
+_CLEARED = {"unreviewed": False, "needs_review": False, "superseded_by": None, "plausibility": None}
+
+
+# For a pair that the program gave, such as by an import.
+_PLAUSIBILITY_OF_GIVEN = 0.95
+_MIN_UNCERTAINTY = 0.02
 
 
 class ReviewScope(NamedTuple):
@@ -75,6 +81,28 @@ class ReviewQueue:
             if row.older_id in records and row.newer_id in records
         ]
 
+    def suggestions(
+        self, scope: ReviewScope | None, limit: int, domain: str | None, now: float
+    ) -> list[Record]:
+        """The most shown and least certain first: by the expected number of runs that a wrong answer has reached."""
+        within = [*scope.conditions(pairs), pairs.c.author != scope.agent] if scope else []
+        shown = select(func.count()).where(uses.c.memory_id == pairs.c.id).scalar_subquery()
+        chance = func.coalesce(pairs.c.plausibility, _PLAUSIBILITY_OF_GIVEN)
+        # An answer that is known to be implausible is not injected, so checking it gains less.
+        worth = (1 + shown) * (_MIN_UNCERTAINTY + chance * (1 - chance))
+        unverified = RECORDS.where(
+            (pairs.c.status == "accepted") | ((pairs.c.status == "review") & IS_HELD),
+            pairs.c.kind == "pair",
+            pairs.c.verification == "none",
+            pairs.c.sharing.is_distinct_from("method"),
+            unexpired(now),
+            *within,
+            *equal_to(pairs, {"domain": domain}),
+        )
+        return self._records.selected(
+            unverified.order_by(worth.desc(), pairs.c.created_at.desc()).limit(limit)
+        )
+
     def count_memories(self) -> int:
         count = select(func.count()).where(pairs.c.kind.in_(KINDS))
         return sum(self._database.value(count.where(waiting)) for waiting in self._waiting())
@@ -99,7 +127,8 @@ def check_unchanged(change: Change, record: Record) -> None:
 
 
 def approve(change: Change, pair_id: str) -> None:
-    change.move([pair_id], status="accepted", reviewer=change.actor, **_CLEARED)
+    verification = case((pairs.c.verification == "correction", "correction"), else_="outcome")
+    change.move([pair_id], status="accepted", reviewer=change.actor, verification=verification, **_CLEARED)
     change.note("approved", [pair_id])
 
 
@@ -137,7 +166,9 @@ def rewrite(change: Change, edited: Record, vector: Vectors, embedding_id: str) 
     texts = {name: getattr(edited, name) for name in ("prompt", "answer", "evidence")}
     # The judge's reason may quote what was taken out.
     reason = f"{change.actor} edited it in review, after it was scored."
-    change.move([edited.id], **texts, reason=reason, fingerprint=new, vector=pack(vector))
+    change.move(
+        [edited.id], **texts, reason=reason, fingerprint=new, vector=pack(vector), verification="correction"
+    )
     if was.fingerprint != new:
         # An empty row keeps the old text's hash, so that the same file or agent does not bring the mistake back.
         marker = {"id": uuid.uuid4().hex, "fingerprint": was.fingerprint, "superseded_by": edited.id}

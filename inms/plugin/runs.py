@@ -54,6 +54,9 @@ class Run:
         self.question = without_injection(question)
         self.memories: list[Hit] = []
         self.held_out = False
+        # The other ids by which the application may know the run, and the log-probability of each token of its reply.
+        self.aliases: set[str] = set()
+        self.log_probabilities: Sequence[float] = ()
         # By cause, how many memories were found and not shown.
         self.withheld: Counter[str] = Counter()
         self._capture = Capture(client, f"run {self.id} of {settings.agent}", self._with_withheld)
@@ -218,20 +221,30 @@ class Run:
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
 
+        from inms.ingest.plausibility import reply_log_probability
         from inms.plugin.storing import is_sampled
 
         writer = self.writer_in(pool)
-        note = writer.note(self.id, self.memories, self.held_out, +self.withheld)
+        note = writer.note(self.id, self.memories, self.held_out, +self.withheld, set(self.aliases))
         if reason is None and not is_sampled(pool):
             reason = reasons.NOT_SAMPLED
         if reason is None:
             options = self.settings.write_options()
             options.update({"model": model[:MAX_NAME_CHARS] if model else None, "sources": note.memory_ids})
             try:
-                return writer.pair(answer, options, note, self._task_of(answer))
+                return writer.pair(
+                    answer,
+                    options,
+                    note,
+                    self._task_of(answer),
+                    reply_log_probability(self.log_probabilities),
+                )
             except InputError as error:
                 reason = str(error)
-        return writer.skip(note, reason, _CAUSES_OF_SKIPS.get(reason))
+        verdict = writer.skip(note, reason, _CAUSES_OF_SKIPS.get(reason))
+        if reason in (reasons.CUT_OFF, reasons.NO_ANSWER) and self.reason_to_skip("") is None:
+            writer.keep_question(self.id)
+        return verdict
 
     def _with_withheld(self, verdict: Verdict) -> Verdict:
         return replace(verdict, reason=" ".join([verdict.reason, *map(explain, sorted(+self.withheld))]))

@@ -1,20 +1,20 @@
 """Takes what a run leaves to its pool. This loads the whole core, so a plugin imports it only on first use."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 
 from inms.access.audiences import NOBODY
-from inms.agent import Agent, RecordOptions, submit_pair, submit_trajectory
+from inms.agent import Agent, RecordOptions, keep_question, submit_pair, submit_trajectory
 from inms.ingest.causes import explain_discarded
 from inms.ingest.context import RunContext
 from inms.ingest.form_checks import junk_reason
 from inms.ingest.passages import NewContent, draws_on_history, passages_drawn_on, passages_seen
 from inms.ingest.placeholders import method_of, steps_without_values, task_without_values
 from inms.ingest.sharing import are_public, sharing_by_settings, sharing_of_answer
-from inms.limits import checked_text
+from inms.limits import MAX_NAME_CHARS, checked_text
 from inms.options import WriteOptions
 from inms.pool import SharedMemory, parts_of
 from inms.runtime import failures
@@ -36,6 +36,20 @@ def is_sampled(pool: SharedMemory) -> bool:
     return _chance.random() < parts_of(pool).settings.sample_rate
 
 
+def _is_usable_id(alias: str) -> bool:
+    return 0 < len(alias) <= MAX_NAME_CHARS and alias.isprintable()
+
+
+def _in_background(write: Callable[[], None]) -> None:
+    def reported() -> None:
+        try:
+            write()
+        except Exception as error:  # noqa: BLE001 - nobody waits for this, so nobody else would report it
+            failures.report("capture", error)
+
+    this_process().captures.start(reported)
+
+
 @dataclass(eq=False)
 class RunWriter:
     """Writes one run's pair or trajectory, under the rules on what may be shared."""
@@ -47,7 +61,12 @@ class RunWriter:
     _question: str
 
     def note(
-        self, run_id: str, memories: Sequence[Hit], held_out: bool, withheld: Collection[str]
+        self,
+        run_id: str,
+        memories: Sequence[Hit],
+        held_out: bool,
+        withheld: Collection[str],
+        aliases: Collection[str],
     ) -> RunNote:
         """Describe a run that has ended, and act on any changed document that it saw."""
         parts, settings = parts_of(self._pool), self._settings
@@ -63,6 +82,9 @@ class RunWriter:
             memory_ids=tuple(hit.id for hit in memories),
             held_out=held_out,
             withheld=",".join(sorted(withheld)) or None,
+            space=self._agent.space,
+            saw_unverified=any(hit.plausibility is not None for hit in memories),
+            aliases=tuple(sorted(alias for alias in aliases if alias != run_id and _is_usable_id(alias))),
         )
 
     def skip(self, run: RunNote | None, reason: str, cause: str | None = None) -> Future[Verdict]:
@@ -71,36 +93,50 @@ class RunWriter:
             parts_of(self._pool).pending.note_run(replace(run, sharing=cause), verdict)
         return uncancellable(verdict)
 
+    def keep_question(self, run_id: str) -> None:
+        """For a run whose answer was unusable, so that it can be corrected. The run does not wait for this."""
+
+        def keep() -> None:
+            sharing = sharing_of_answer(
+                self._question, "", self._context, self._settings, parts_of(self._pool).clock()
+            )
+            if sharing.audience != NOBODY:
+                options = self._settings.write_options()
+                keep_question(self._agent, self._question, options, sharing, run_id)
+
+        _in_background(keep)
+
     def pair(
-        self, answer: str, options: WriteOptions, run: RunNote | None = None, task: str | None = None
+        self,
+        answer: str,
+        options: WriteOptions,
+        run: RunNote | None = None,
+        task: str | None = None,
+        log_probability: float | None = None,
     ) -> Future[Verdict]:
         now = parts_of(self._pool).clock()
         question, answer = checked_text(self._question, "prompt"), checked_text(answer, "answer")
-        sharing = sharing_of_answer(question, answer, self._context, self._settings, now)._replace(task=task)
+        sharing = sharing_of_answer(question, answer, self._context, self._settings, now)
+        sharing = sharing._replace(task=task, log_probability=log_probability)
         if sharing.audience == NOBODY:
             verdict = self.skip(run, explain_discarded(str(sharing.sharing)), sharing.sharing)
         else:
             verdict = submit_pair(self._agent, question, answer, options, sharing, run)
+            # Only a verdict that is there at once can be a refusal by the form checks.
+            if run and verdict.done() and junk_reason(question, answer):
+                self.keep_question(run.id)
         calls = [call for call in self._context.tool_calls if not call.failed]
         # A trajectory says the same, and more.
         if sharing.sharing == "tool" and calls and not self._settings.trajectories:
             # The run need not wait for this second write.
-            this_process().captures.start(partial(self._share_method, calls, answer, now))
+            _in_background(partial(self._share_method, calls, answer, now, run.id if run else None))
         return verdict
 
-    def _share_method(self, calls: Sequence[ToolCall], answer: str, now: float) -> None:
+    def _share_method(self, calls: Sequence[ToolCall], answer: str, now: float, run_id: str | None) -> None:
         sharing = sharing_by_settings(self._settings, now)._replace(sharing="method")
-        try:
-            if not junk_reason(self._question, answer):
-                submit_pair(
-                    self._agent,
-                    *method_of(self._question, calls),
-                    self._settings.write_options(),
-                    sharing,
-                    None,
-                )
-        except Exception as error:  # noqa: BLE001 - nobody waits for this, so nobody else would report it
-            failures.report("capture", error)
+        if not junk_reason(self._question, answer):
+            method, options = method_of(self._question, calls), self._settings.write_options()
+            submit_pair(self._agent, *method, options, sharing, None, run_id)
 
     def trajectory(self, steps: Sequence[Step], options: RecordOptions) -> Future[Verdict]:
         sharing = sharing_by_settings(self._settings, parts_of(self._pool).clock())

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, and_, case, func, select
 from inms.access.scope import Partition
 from inms.ledger.changes import State
 from inms.ledger.database import Database
-from inms.ledger.tables import AnyRow, pairs, unpack
+from inms.ledger.tables import IS_TRUSTED, AnyRow, pairs, unpack
 from inms.types import Vectors
 
 _PAGE = 2_000
@@ -88,18 +88,19 @@ class ExactSearch:
         self._vectors_of: tuple[str | None, int] | None = None
         self._bytes = 0
         # None marks a partition that is too large to hold.
-        self._tables: OrderedDict[Partition, VectorTable | None] = OrderedDict()
+        self._tables: OrderedDict[tuple[Partition, bool], VectorTable | None] = OrderedDict()
 
-    def table(self, partition: Partition, state: State) -> VectorTable | None:
+    def table(self, partition: Partition, state: State, trusted_only: bool = False) -> VectorTable | None:
         """The partition as of `state` or later, or None if it is too large to hold in memory."""
+        key, wanted = (partition, trusted_only), [IS_TRUSTED] if trusted_only else []
         with self._lock:
             if (state.embedding_id, state.edition) != self._vectors_of:
                 self._tables.clear()
                 self._vectors_of, self._bytes = (state.embedding_id, state.edition), 0
-            held = self._tables.get(partition, VectorTable.empty())
-            table = held and self._caught_up(held, partition, state.head)
-            self._tables[partition] = table
-            self._tables.move_to_end(partition)
+            held = self._tables.get(key, VectorTable.empty())
+            table = held and self._caught_up(held, partition, wanted, state.head)
+            self._tables[key] = table
+            self._tables.move_to_end(key)
             self._bytes += _bytes(table) - _bytes(held)
             while self._bytes > _CACHED_BYTES or len(self._tables) > _CACHED_PARTITIONS:
                 self._bytes -= _bytes(self._tables.popitem(last=False)[1])
@@ -124,16 +125,20 @@ class ExactSearch:
             after = rows[-1].seq
         return best
 
-    def _caught_up(self, table: VectorTable, partition: Partition, head: int) -> VectorTable | None:
-        if head - table.head > self._most_rows and self._too_large(partition):
+    def _caught_up(
+        self, table: VectorTable, partition: Partition, wanted: Sequence[ColumnElement[bool]], head: int
+    ) -> VectorTable | None:
+        if head - table.head > self._most_rows and self._too_large(partition, wanted):
             return None
         while table.head < head and table.size <= self._most_rows:
-            rows = self._page(partition, table.head, head + 1)
+            rows = self._page(partition, table.head, head + 1, wanted)
             table = table.changed(rows, rows[-1].seq if len(rows) == _PAGE else head)
         return table if table.size <= self._most_rows else None
 
-    def _too_large(self, partition: Partition) -> bool:
-        some = select(pairs.c.seq).where(*partition.rows(), pairs.c.seq > 0).limit(self._most_rows + 1)
+    def _too_large(self, partition: Partition, wanted: Sequence[ColumnElement[bool]]) -> bool:
+        some = (
+            select(pairs.c.seq).where(*partition.rows(), *wanted, pairs.c.seq > 0).limit(self._most_rows + 1)
+        )
         return int(self._database.value(select(func.count()).select_from(some.subquery()))) > self._most_rows
 
     def _page(

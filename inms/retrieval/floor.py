@@ -112,7 +112,7 @@ class Floor:
         """Under "auto" only the nearest must reach the floor: distant examples still teach an answer's form."""
         if setting is None or not nearest:
             return nearest
-        if setting == "auto" and not self._covers(state, scope, nearest[0].similarity):
+        if setting == "auto" and not self.covers(state, scope, nearest[0].similarity):
             return []
         return [candidate for candidate in nearest if candidate.similarity >= self._least(candidate, setting)]
 
@@ -123,7 +123,8 @@ class Floor:
         bounds = self._embedder_bounds()
         return bounds.lowest if candidate.sharing else bounds.supporting
 
-    def _covers(self, state: State, scope: Scope, best: float) -> bool:
+    def covers(self, state: State, scope: Scope, best: float) -> bool:
+        """Whether a memory with this similarity reaches the floor."""
         bounds = self._embedder_bounds()
         # The steps of one run are each other's nearest neighbours, so they would set the floor too high.
         if scope.kind == "step" or not bounds.lowest <= best < bounds.highest:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Literal, TypeAlias
 
 from inms.text import tokens
-from inms.types import Hit
+from inms.types import Hit, Marked
 
 Form: TypeAlias = Literal["turns", "block"]
 
@@ -82,11 +82,11 @@ def as_document(hit: Hit) -> str:
     )
 
 
-def attributes(author: str, created_at: datetime, mark: str) -> str:
+def attributes(author: str, created_at: datetime, memory: Marked) -> str:
     """The attributes of the tag that opens a memory or a run."""
     name = html.escape(" ".join(author.split()))
-    marked = f' mark="{html.escape(mark)}"' if mark else ""
-    return f'author="{name}" date="{created_at:%Y-%m-%d}"{marked}'
+    marked = f' mark="{html.escape(memory.mark)}"' if memory.mark else ""
+    return f'author="{name}" date="{created_at:%Y-%m-%d}" verification="{memory.verification}"{marked}'
 
 
 def _with_mark(hit: Hit) -> str:
@@ -96,6 +96,6 @@ def _with_mark(hit: Hit) -> str:
 def _entry(hit: Hit) -> str:
     prompt, answer = (_OUR_TAG.sub("&lt;", text) for text in (hit.prompt, hit.answer))
     return (
-        f"<memory {attributes(hit.author, hit.created_at, hit.mark)}>\n"
+        f"<memory {attributes(hit.author, hit.created_at, hit)}>\n"
         f"<question>{prompt}</question>\n<answer>{answer}</answer>\n</memory>\n"
     )

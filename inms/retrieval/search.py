@@ -23,7 +23,7 @@ from inms.ledger.tables import pairs, unpack
 from inms.limits import MAX_K
 from inms.retrieval.exact import ExactSearch, Near, VectorTable
 from inms.text.fingerprints import fingerprint_range
-from inms.types import NO_TENANT, Vectors
+from inms.types import NO_TENANT, Vectors, Verification
 
 
 class Candidate(NamedTuple):
@@ -50,8 +50,23 @@ class Candidate(NamedTuple):
     expires_at: float | None
     sharing: str | None
     task: str | None
+    verification: Verification
+    plausibility: float | None
     vector: Vectors
     similarity: float
+
+    @property
+    def is_checked(self) -> bool:
+        return self.verification != "none"
+
+    @property
+    def is_trusted(self) -> bool:
+        """False for a model's unchecked answer. The program's own word is trusted, though it is unchecked too."""
+        return self.plausibility is None
+
+    @property
+    def reliability(self) -> float:
+        return 1 if self.plausibility is None else self.plausibility
 
     @property
     def scope(self) -> Scope:
@@ -107,7 +122,9 @@ class Search:
         query = _Query(state, vector, limit, before, narrowing_conditions(self._database, scope))
         if any(scope.audiences):
             scope = scope._replace(audiences=self._in_use(scope.audiences))
-        tables = {place: self._exact.table(place, state) for place in partitions_of(scope)}
+        tables = {
+            place: self._exact.table(place, state, scope.trusted_only) for place in partitions_of(scope)
+        }
         found = self._from_memory(query, {place: table for place, table in tables.items() if table})
         if large := [place for place, table in tables.items() if table is None]:
             indexed, watermark = self._from_index(query, large)

@@ -36,7 +36,7 @@ class Guidance(Marked):
     def block(self) -> str:
         """The text for a prompt. Actions are whole; long observations keep their start and end."""
         lines = [
-            f"<run {attributes(self.author, self.created_at, self.mark)}>",
+            f"<run {attributes(self.author, self.created_at, self)}>",
             _tagged("task", tokens.clip(self.task, _TASK_TOKENS)),
             *map(_entry, self.steps),
             *(["<ended>It needed no further step.</ended>"] if self.ends_run else []),

@@ -242,6 +242,7 @@ def _guidance(request: Request, found: _Found) -> Guidance:
         ends_run=chunk.position + chunk.length == len(chunk.run.steps),
         asked_at=len(request.now.steps),
         similarity=key.similarity,
+        verification=key.verification,
         confidence=key.confidence,
         unreviewed=key.unreviewed,
         evidence=key.evidence and without_tools(key.evidence, lacking),

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSe
 from inms.access.policy import SpaceName, read_policy
 from inms.ingest.causes import CAUSES
 from inms.limits import checked_name, checked_note, checked_string, checked_text, checked_time
-from inms.types import COMMON_SPACE, NO_TENANT, Pair, Status, as_datetime
+from inms.types import COMMON_SPACE, NO_TENANT, Pair, Status, Verification, as_datetime
 
 VERSION = 2
 
@@ -141,12 +141,17 @@ class Memory(Entry):
     superseded_by: Name | None = None
     user: Name | None = None
     audience: Text = ""
-    share: Literal["reusable", "all"] = "all"
+    share: Literal["reusable", "verified", "all"] = "all"
     sharing: Cause | None = None
     passages: list[tuple[Name, Name | None, Name | None, bool]] = field(default_factory=list)
     expires_at: Time | None = None
     expiry_is_fixed: bool = False
     task: Text | None = None
+    verification: Verification = "none"
+    refuted: bool = False
+    corrects: Name | None = None
+    log_probability: Annotated[float, Field(le=0)] | None = None
+    plausibility: Annotated[float, Field(ge=0, le=1)] | None = None
 
     def pair(self) -> Pair:
         row = self.row()
@@ -210,6 +215,16 @@ class Run(Entry):
     user: Name | None = None
     sharing: Cause | None = None
     withheld: Name | None = None
+    space: SpaceName | None = None
+    saw_unverified: bool = False
+    outcome: bool | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class RunAlias(Entry):
+    type: Literal["run-alias"] = "run-alias"
+    alias: Name
+    run_id: Name
 
 
 @dataclass(slots=True, kw_only=True)
@@ -229,6 +244,17 @@ class End(Entry):
 
 
 AnyEntry: TypeAlias = Annotated[
-    Start | Space | Grant | Instructions | Memory | Forgotten | Retraction | Conflict | Run | Feedback | End,
+    Start
+    | Space
+    | Grant
+    | Instructions
+    | Memory
+    | Forgotten
+    | Retraction
+    | Conflict
+    | Run
+    | RunAlias
+    | Feedback
+    | End,
     Field(discriminator="type"),
 ]

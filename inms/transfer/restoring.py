@@ -19,7 +19,7 @@ from inms.ledger.changes import Change, Changes, advance
 from inms.ledger.tables import feedback, pack, pairs
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.transfer.existing import Outcome
-from inms.transfer.format import Conflict, Feedback, Instructions, Memory, Retraction, Run
+from inms.transfer.format import Conflict, Feedback, Instructions, Memory, Retraction, Run, RunAlias
 from inms.transfer.planning import BEGUN, FINISHED, Plan
 from inms.transfer.submitting import Progress, submit_all
 from inms.types import NO_TENANT, OPERATOR, Vectors, Verdict
@@ -150,6 +150,7 @@ class Restoration:
         runs = self._export.all(Run)
         with self._changes.by(OPERATOR) as change:
             _insert(change, tables.runs, (run.row() for run in runs))
+            _insert(change, tables.run_aliases, (alias.row() for alias in self._export.all(RunAlias)))
             _insert(
                 change, tables.uses, ({"memory_id": id, "run_id": r.id} for r in runs for id in r.memory_ids)
             )
@@ -169,7 +170,7 @@ def _row(memory: Memory, fingerprint: str, vector: Vectors | None, seq: int | No
 
 
 def _decision(run: Memory, steps: Sequence[StepKey]) -> Decision:
-    verdict = Verdict(status=run.status, score=run.score, reason="")  # type: ignore[arg-type]
+    verdict = Verdict(status=run.status, score=run.score, reason="", verification=run.verification)  # type: ignore[arg-type]
     return Decision(run.pair(), verdict, run.judge, rubric=run.rubric, steps=steps)
 
 

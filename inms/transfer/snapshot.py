@@ -11,7 +11,7 @@ from inms.ledger import tables
 from inms.ledger.database import Database
 from inms.ledger.tables import feedback, pairs
 from inms.transfer import format as form
-from inms.types import COMMON_SPACE, NO_TENANT
+from inms.types import COMMON_SPACE, KINDS, NO_TENANT
 
 Kind = TypeVar("Kind", bound=form.Entry)
 
@@ -55,7 +55,7 @@ class Snapshot:
         self.ids: list[str] = []
         self._instructions = set()
         kept = pairs.c.status == "accepted" if selection.in_use else pairs.c.status != "forgotten"
-        for row in connection.execute(_IN_BRIEF.where(*matching, kept, pairs.c.kind != "step")):
+        for row in connection.execute(_IN_BRIEF.where(*matching, kept, (pairs.c.kind + "").in_(KINDS))):
             if cause := _cause_to_leave_out(row, selection):
                 self.left_out[cause] += 1
             else:
@@ -88,6 +88,7 @@ class Snapshot:
         if self._is_whole:
             yield from self._all(form.Forgotten, pairs, pairs.c.status == "forgotten", pairs.c.kind != "step")
             yield from self._all(form.Run, tables.runs)
+            yield from self._all(form.RunAlias, tables.run_aliases)
             yield from self._all(form.Feedback, feedback)
         yield form.End()
 

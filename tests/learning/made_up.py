@@ -32,6 +32,8 @@ def candidate(number, vector, answer, *, author="ann", prompt="", standing=0.0):
         unreviewed=False,
         clashed=False,
         **dict.fromkeys(("parent_id", "model", "confidence", "evidence", "expires_at", "sharing", "task")),
+        verification="none",
+        plausibility=None,
         audience="",
         vector=unit(vector),
         similarity=0,

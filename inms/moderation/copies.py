@@ -1,0 +1,114 @@
+"""Finds the copies of a wrong answer, and puts a correction in their place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, select, update
+
+from inms.access.scope import Scope
+from inms.ledger.changes import LIVE, Change, read_state
+from inms.ledger.database import Database
+from inms.ledger.records import descendants_of
+from inms.ledger.tables import AnyRow, lineage, pairs, unpack
+from inms.retrieval.search import Search
+from inms.text.comparison import content_words, is_code
+from inms.text.copies import asks_the_same, is_same_prompt, says_the_same
+from inms.text.fingerprints import fingerprint_range
+from inms.types import NO_TENANT, PROVEN, Pair, Record, Vectors
+
+_NEIGHBOURS = 50
+# A shorter answer is a label or a value, which can be wrong for one question and right for the next.
+_MIN_WORDS_OF_PROSE = 4
+_PLACE = ("domain", "tenant", "space", "audience")
+_ROWS = select(
+    *pairs.c["id", "prompt", "answer", "vector", "status", "kind", "verification", "unreviewed", *_PLACE]
+)
+
+
+def near_ids(database: Database, search: Search, pair: Pair | Record, vector: Vectors | None) -> list[str]:
+    """Where reworded copies may be. This is slow, so call it before the ledger is locked."""
+    if vector is None:
+        return []
+    scope = Scope(
+        (pair.domain,), pair.tenant or NO_TENANT, (pair.space,), unreviewed=True, audiences=(pair.audience,)
+    )
+    return [other.id for other in search.nearest(read_state(database), vector, scope, _NEIGHBOURS)]
+
+
+def copies_of(change: Change, id: str, near: Sequence[str] = ()) -> list[AnyRow]:
+    """The live pairs that give this pair's answer to its question, or that took the answer over from it."""
+    [wrong] = change.rows(_ROWS.where(pairs.c.id == id))
+    if wrong.kind != "pair" or not wrong.answer:
+        return []
+    sources = pairs.c.id.in_(select(lineage.c.source_id).where(lineage.c.pair_id == id))
+    found = {
+        row.id: row
+        for condition in (_has_prompt(wrong), sources, change.among(pairs.c.id, near))
+        for row in _live(change, condition)
+        if _same_place(row, wrong) and _is_copy(row, wrong)
+    }
+    for row in _live(change, descendants_of(change.database, [id, *found])):
+        if row.verification == "none" and (_is_copy(row, wrong) or _repeats_prose(row, wrong)):
+            found[row.id] = row
+    return [row for row in found.values() if row.id != id]
+
+
+def _is_copy(row: AnyRow, wrong: AnyRow) -> bool:
+    if row.verification in PROVEN:
+        # It was found right for its own wording of the question.
+        return is_same_prompt(row.prompt, wrong.prompt) and says_the_same(row, wrong)
+    cosine = (
+        float(unpack([row.vector])[0] @ unpack([wrong.vector])[0]) if row.vector and wrong.vector else None
+    )
+    return says_the_same(row, wrong) and asks_the_same(row, wrong, cosine)
+
+
+def _repeats_prose(row: AnyRow, wrong: AnyRow) -> bool:
+    is_prose = not is_code(wrong.answer) and len(content_words(wrong.answer).words) >= _MIN_WORDS_OF_PROSE
+    return is_prose and says_the_same(row, wrong)
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Supersedes a wrong answer, its copies and any earlier correction, once their correction is shared."""
+
+    correction_id: str
+    wrong_id: str
+    near: Sequence[str]
+
+    def __call__(self, change: Change) -> None:
+        [correction] = change.rows(_ROWS.where(pairs.c.id == self.correction_id))
+        found = change.rows(_ROWS.where(pairs.c.id == self.wrong_id))
+        if correction.status != "accepted" or correction.unreviewed:
+            return
+        # One tenant's correction of a common answer leaves that to the other tenants.
+        wrong = [
+            row
+            for row in found
+            if all(getattr(row, name) == getattr(correction, name) for name in _PLACE[:3])
+        ]
+        if correction.audience and any(row.audience != correction.audience for row in wrong):
+            wrong = []
+        earlier = _live(change, _has_prompt(correction) & (pairs.c.verification == "correction"))
+        losers = [*wrong, *(row for row in earlier if _same_place(row, correction))]
+        if wrong and not says_the_same(wrong[0], correction):
+            losers += copies_of(change, self.wrong_id, self.near)
+        ids = {row.id: row.status for row in losers if row.id != correction.id and row.status != "forgotten"}
+        replaced = {"refuted": True, "superseded_by": correction.id}
+        shown = [id for id, status in ids.items() if status in ("accepted", "review")]
+        change.move(shown, status="superseded", **replaced)
+        change.connection.execute(update(pairs).where(change.among(pairs.c.id, ids)).values(replaced))
+        change.note("corrected", ids, by=correction.id)
+
+
+def _live(change: Change, condition: ColumnElement[bool]) -> Sequence[AnyRow]:
+    # Adding "" keeps SQLite to the index that the condition uses.
+    return change.rows(_ROWS.where(condition, (pairs.c.status + "").in_(LIVE), pairs.c.kind + "" == "pair"))
+
+
+def _has_prompt(row: AnyRow) -> ColumnElement[bool]:
+    return pairs.c.fingerprint.between(*fingerprint_range(row.prompt))
+
+
+def _same_place(row: AnyRow, other: AnyRow) -> bool:
+    return all(getattr(row, name) == getattr(other, name) for name in _PLACE)

@@ -1,0 +1,1 @@
+"""How answers come to be known as right or wrong: feedback, checks and corrections."""

@@ -1,0 +1,61 @@
+"""Feedback on a run or a memory, from a person, an agent or a check."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from inms.errors import InputError
+from inms.ingest.checking import FAILED_CHECK
+from inms.ingest.worker import Worker
+from inms.learning.store import add_feedback
+from inms.ledger.changes import Changes
+from inms.ledger.database import Database
+from inms.ledger.records import RecordReader
+from inms.moderation.copies import near_ids
+from inms.retrieval.search import Search
+from inms.types import Pair
+from inms.verification.outcomes import note_outcome, refute, verify
+from inms.verification.targets import Target, Targets
+
+# The actor in the audit trail.
+_CHECK = "check"
+_RESTORE = "feedback(id, True) shares it again."
+
+
+@dataclass(eq=False)
+class Feedback:
+    _database: Database
+    _records: RecordReader
+    _changes: Changes
+    _search: Search
+    _targets: Targets
+    _worker: Worker
+    _withdraws: bool
+    _wake: Callable[[], None]
+
+    def give(self, target: Target, good: bool, by: str, *, decisive: bool = True) -> None:
+        """Unless it is `decisive`, feedback only moves the memory's standing and the trust in its author."""
+        if good not in (True, False):
+            raise InputError(f"good is {good!r}. Pass True or False.")
+        reason = f"Feedback marked it as wrong. {_RESTORE}"
+        decisive = decisive and (good or self._withdraws)
+        self._worker.judge_again(self._record(target, bool(good), by, reason if decisive else None))
+
+    def note_check(self, pair: Pair, good: bool) -> list[Pair]:
+        """Returns the pairs that the worker must now judge, beside those that it holds."""
+        return self._record(self._targets.of_pair(pair), good, _CHECK, FAILED_CHECK)
+
+    def _record(self, target: Target, good: bool, by: str, reason: str | None) -> list[Pair]:
+        pair, again = target.pair, []
+        vector = self._records.vectors([pair.id]).get(pair.id) if pair and not good else None
+        near = near_ids(self._database, self._search, pair, vector) if pair else []
+        owner = self._worker.leased_id() if good else ""
+        with self._changes.by(by) as change:
+            if reason and good:
+                again = verify(change, target, owner)
+            elif reason:
+                refute(change, target, near, reason)
+            note_outcome(change, target, good)
+            add_feedback(change, target.run, target.answer_id, good)
+            change.note("feedback", [target.id], good=good)
+        self._wake()
+        return again
