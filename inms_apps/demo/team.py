@@ -9,9 +9,9 @@ from langchain_core.language_models import BaseChatModel
 from inms import Hit, InmsError, ModelError, SharedMemory, Verdict
 from inms.errors import describe
 from inms_apps.datasets import Example
-from inms_apps.demo.agents import ASK_IN
 from inms_apps.demo.samples import Profile, Question
 from inms_apps.models import Reply, reply_to_all, with_examples
+from inms_apps.models.agents import ASK_IN
 
 MEMORIES = 3
 # A chain in service would rather answer without its memories than wait. Here that would spoil the comparison.

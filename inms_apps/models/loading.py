@@ -18,23 +18,25 @@ _NAMES = (
 )
 
 
-def load_chat_model(name: str = DEFAULT_MODEL, *, max_tokens: int = 256) -> BaseChatModel:
+def load_chat_model(
+    name: str = DEFAULT_MODEL, *, max_tokens: int = 256, logprobs: bool = False
+) -> BaseChatModel:
     """A Hugging Face name or folder, `provider:model`, or a URL with an optional `#model`.
 
     Decoding is greedy. A remote model is asked for one word here, so that a wrong name, key or
-    address is reported before any work starts.
+    address is reported before any work starts. `logprobs` asks for each token's log-probability.
     """
     name = name.strip()
     if not name:
         raise InputError(f"The model's name is empty. {_NAMES}")
     if max_tokens < 1:
         raise InputError(f"The token limit cannot be {max_tokens}. Pass 1 or more.")
-    if ":" not in name or Path(name).is_dir():
+    if is_local(name):
         load_weights(name)
-        return LocalChatModel(model_name=name, max_tokens=max_tokens)
+        return LocalChatModel(model_name=name, max_tokens=max_tokens, logprobs=logprobs)
     connect = _server if name.lower().startswith(("http://", "https://")) else _provider
     try:
-        model = connect(name, max_tokens)
+        model = connect(name, max_tokens, {"logprobs": True} if logprobs else {})
         model.invoke("Reply with one word.")
     except InmsError:
         raise
@@ -46,21 +48,25 @@ def load_chat_model(name: str = DEFAULT_MODEL, *, max_tokens: int = 256) -> Base
     return model
 
 
+def is_local(name: str) -> bool:
+    return ":" not in name or Path(name).is_dir()
+
+
 def public_name(name: str) -> str:
     """The name without any password that a URL holds."""
     host = urlsplit(name).netloc
     return name.replace(host, host.rpartition("@")[2], 1)
 
 
-def _provider(name: str, max_tokens: int) -> BaseChatModel:
+def _provider(name: str, max_tokens: int, extras: dict[str, bool]) -> BaseChatModel:
     limit = "num_predict" if name.startswith("ollama:") else "max_tokens"
     model: BaseChatModel = import_extra("langchain.chat_models", "providers").init_chat_model(
-        name, temperature=0, timeout=_TIMEOUT_SECONDS, **{limit: max_tokens}
+        name, temperature=0, timeout=_TIMEOUT_SECONDS, **{limit: max_tokens}, **extras
     )
     return model
 
 
-def _server(name: str, max_tokens: int) -> BaseChatModel:
+def _server(name: str, max_tokens: int, extras: dict[str, bool]) -> BaseChatModel:
     chat_openai = import_extra("langchain_openai", "providers").ChatOpenAI
     url, served = urldefrag(name)
     # The client insists on a key, which local servers ignore.
@@ -74,6 +80,7 @@ def _server(name: str, max_tokens: int) -> BaseChatModel:
         use_responses_api=False,
         # ChatOpenAI would rename it to max_completion_tokens, which not every server reads.
         extra_body={"max_tokens": max_tokens},
+        **extras,
     )
     return model
 

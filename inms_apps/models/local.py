@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -21,15 +22,22 @@ _MOST_PADDING = 1.5
 class Weights(NamedTuple):
     tokenizer: Any
     network: Any
-    # Neither is safe to share between threads.
+    # From prompts, a token limit and the end tokens, to each reply's tokens with their log-probabilities.
+    complete: Callable[[list[list[int]], int, list[int]], list[list[tuple[int, float]]]]
+    pads: bool
+    # None of these is safe to share between threads.
     lock: threading.Lock
 
 
 class LocalChatModel(BaseChatModel):
-    """Greedy. `response_metadata["finish_reason"]` is "length" when the token limit cut the reply."""
+    """Greedy. `response_metadata["finish_reason"]` is "length" when the token limit cut the reply.
+
+    With `logprobs`, `response_metadata["logprobs"]` holds each token's log-probability, as OpenAI gives it.
+    """
 
     model_name: str
     max_tokens: int = 256
+    logprobs: bool = False
 
     @property
     def _llm_type(self) -> str:
@@ -48,7 +56,7 @@ class LocalChatModel(BaseChatModel):
         weights = load_weights(self.model_name)
         with weights.lock:
             prompts = [self._encode(weights, conversation) for conversation in conversations]
-        for batch in _batches([len(prompt) for prompt in prompts], self.max_tokens):
+        for batch in _batches([len(prompt) for prompt in prompts], self.max_tokens, padded=weights.pads):
             with weights.lock:
                 messages = self._complete(weights, [prompts[index] for index in batch], stop)
             yield from zip(batch, messages, strict=True)
@@ -66,25 +74,20 @@ class LocalChatModel(BaseChatModel):
         return tokens
 
     def _complete(self, weights: Weights, prompts: list[list[int]], stop: Sequence[str]) -> list[AIMessage]:
-        tokenizer, network, _ = weights
-        inputs = tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(network.device)
-        ends = network.generation_config.eos_token_id or tokenizer.eos_token_id
+        tokenizer = weights.tokenizer
+        ends = weights.network.generation_config.eos_token_id or tokenizer.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
-        output = network.generate(
-            **inputs,
-            max_new_tokens=self.max_tokens,
-            do_sample=False,
-            eos_token_id=ends,
-            pad_token_id=tokenizer.pad_token_id,
-        )
         messages = []
-        for tokens in output[:, inputs["input_ids"].shape[1] :].tolist():
-            end = next((place for place, token in enumerate(tokens) if token in ends), None)
-            whole = text = tokenizer.decode(tokens[:end], skip_special_tokens=True)
+        for reply in weights.complete(prompts, self.max_tokens, ends):
+            written = list(takewhile(lambda choice: choice[0] not in ends, reply))
+            whole = text = tokenizer.decode([token for token, _ in written], skip_special_tokens=True)
             for marker in stop:
                 text = text.partition(marker)[0]
-            reason = "length" if end is None and text == whole else "stop"
-            metadata = {"finish_reason": reason, "model_name": self.model_name}
+            reason = "length" if len(written) == len(reply) and text == whole else "stop"
+            metadata: dict[str, Any] = {"finish_reason": reason, "model_name": self.model_name}
+            if self.logprobs:
+                content = [{"token": tokenizer.decode(token), "logprob": value} for token, value in written]
+                metadata["logprobs"] = {"content": content}
             messages.append(AIMessage(text.strip(), response_metadata=metadata))
         return messages
 
@@ -114,17 +117,49 @@ def load_weights(name: str) -> Weights:
             "like openai:gpt-4o-mini."
         ) from error
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return Weights(tokenizer, network.to("cuda" if on_gpu else "cpu"), threading.Lock())
+    network = network.to("cuda" if on_gpu else "cpu")
+
+    from inms_apps.models import decoding  # It imports torch, which is an extra.
+
+    if decoding.supports(network):
+        return Weights(tokenizer, network, decoding.PackedDecoder(network).complete, False, threading.Lock())
+    return Weights(
+        tokenizer, network, functools.partial(_generate_padded, tokenizer, network), True, threading.Lock()
+    )
 
 
-def _batches(lengths: Sequence[int], reply_tokens: int) -> Iterator[list[int]]:
+def _generate_padded(
+    tokenizer: Any, network: Any, prompts: list[list[int]], max_tokens: int, ends: list[int]
+) -> list[list[tuple[int, float]]]:
+    steps = []
+
+    def note_best(_tokens: Any, scores: Any) -> Any:
+        steps.append(scores.log_softmax(-1).amax(-1).tolist())
+        return scores
+
+    inputs = tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(network.device)
+    output = network.generate(
+        **inputs,
+        max_new_tokens=max_tokens,
+        do_sample=False,
+        eos_token_id=ends,
+        pad_token_id=tokenizer.pad_token_id,
+        logits_processor=[note_best],
+    )
+    replies = output[:, inputs["input_ids"].shape[1] :].tolist()
+    return [
+        [(token, steps[place][row]) for place, token in enumerate(reply)] for row, reply in enumerate(replies)
+    ]
+
+
+def _batches(lengths: Sequence[int], reply_tokens: int, *, padded: bool = True) -> Iterator[list[int]]:
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         width = lengths[index] + reply_tokens
         if batch and (
             len(batch) == _BATCH_ROWS
             or (len(batch) + 1) * width > _BATCH_TOKENS
-            or width > _MOST_PADDING * (lengths[batch[0]] + reply_tokens)
+            or (padded and width > _MOST_PADDING * (lengths[batch[0]] + reply_tokens))
         ):
             yield batch
             batch = []

@@ -1,7 +1,7 @@
 """Many conversations at once, the quickest way that the model allows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -18,8 +18,17 @@ _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 class Reply(NamedTuple):
+    """`logprobs` holds each token with its log-probability, if the model gave them."""
+
     text: str
     cut_off: bool
+    logprobs: tuple[tuple[str, float], ...] = ()
+
+    def metadata(self) -> dict[str, Any]:
+        """As in a choice of OpenAI's, which is also how LangChain's `response_metadata` has it."""
+        content = [{"token": token, "logprob": value} for token, value in self.logprobs]
+        reason = {"finish_reason": "length" if self.cut_off else "stop"}
+        return reason | ({"logprobs": {"content": content}} if content else {})
 
 
 def with_examples(examples: Iterable[tuple[str, str]], question: str) -> Conversation:
@@ -30,7 +39,11 @@ def with_examples(examples: Iterable[tuple[str, str]], question: str) -> Convers
 
 def as_reply(message: BaseMessage) -> Reply:
     reasons = {str(message.response_metadata.get(key)).lower() for key in _REASON_KEYS}
-    return Reply(message.text.strip(), cut_off=bool(reasons & {"length", "max_tokens"}))
+    given = message.response_metadata.get("logprobs") or {}
+    # Ollama gives the list itself.
+    tokens = given if isinstance(given, list) else given.get("content") or ()
+    logprobs = tuple((token["token"], token["logprob"]) for token in tokens)
+    return Reply(message.text.strip(), bool(reasons & {"length", "max_tokens"}), logprobs)
 
 
 def reply_to_all(model: BaseChatModel, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:

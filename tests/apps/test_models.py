@@ -3,9 +3,11 @@ import sys
 
 import pytest
 from langchain_core.messages import AIMessage
+from llama_index.core.llms import ChatMessage
 
 from inms import InputError, MissingExtraError, ModelError
 from inms_apps.models import Reply, as_reply, load_chat_model, public_name, reply_to_all
+from inms_apps.models.agents import BorrowedLLM
 from inms_apps.models.local import _batches
 from tests.evaluation.chat_server import chat_server
 
@@ -27,6 +29,13 @@ def test_a_url_alone_uses_the_servers_only_model(server):
     reply = load_chat_model(server.url, max_tokens=7).invoke("Hello?")
     assert as_reply(reply) == Reply("Let me think about", cut_off=True)
     assert {"model": "copycat", "max_tokens": 7, "temperature": 0}.items() <= server.requests[-1].items()
+
+
+def test_log_probabilities_are_where_each_framework_keeps_them(server):
+    model, expected = load_chat_model(server.url, logprobs=True), ("Let me think about", -0.5)
+    assert as_reply(model.invoke("Hello?")).logprobs == (expected,)
+    [[token]] = BorrowedLLM(model=model).chat([ChatMessage("Hello?")]).logprobs
+    assert (token.token, token.logprob) == expected
 
 
 def test_a_server_with_several_models_needs_a_name(server):
@@ -112,7 +121,7 @@ def test_batches_hold_prompts_of_similar_length():
 
 @pytest.mark.real_models
 def test_a_local_model_answers_a_batch_in_order_and_says_what_was_cut():
-    model = load_chat_model(SMALLEST, max_tokens=12)
+    model = load_chat_model(SMALLEST, max_tokens=12, logprobs=True)
     questions = asking(
         "Write a long essay on the history of the Roman Empire.", "What is the capital of France?"
     )
@@ -120,6 +129,8 @@ def test_a_local_model_answers_a_batch_in_order_and_says_what_was_cut():
     assert replies[0].cut_off
     assert "Paris" in replies[1].text
     assert not replies[1].cut_off
+    assert "".join(token for token, _ in replies[1].logprobs) == replies[1].text
+    assert all(-10 < value <= 0 for _, value in replies[1].logprobs)
 
     stopped = model.invoke("What is the capital of France?", stop=[" Paris"])
     assert "Paris" not in stopped.text

@@ -25,6 +25,8 @@ class Handler(BaseHTTPRequestHandler):
             "message": {"role": "assistant", "content": reply[0]},
             "finish_reason": reply[1],
         }
+        if request.get("logprobs"):
+            choice["logprobs"] = {"content": [{"token": reply[0], "logprob": -0.5, "top_logprobs": []}]}
         return self.send(200, {"id": "1", "model": request["model"], "choices": [choice]})
 
     def send(self, status, body):

@@ -7,6 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
+from llama_index.core.base.llms.types import LogProb
 from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import (
     ChatMessage,
@@ -26,14 +27,16 @@ from llamaindex_inms import INMSMemory
 
 def ask_langchain(model: BaseChatModel, role: str, question: str, **settings: Any) -> tuple[str, Run | None]:
     remembering = with_shared_memory(model, **settings)
-    prompt = ChatPromptTemplate([SystemMessage(role), ("human", "{question}")])
+    prompt = ChatPromptTemplate([*([SystemMessage(role)] if role else []), ("human", "{question}")])
     answer = (prompt | remembering | StrOutputParser()).invoke({"question": question})
     return answer, remembering.last_run
 
 
 def ask_llamaindex(model: BaseChatModel, role: str, question: str, **settings: Any) -> tuple[str, Run | None]:
     memory = INMSMemory(**settings)
-    engine = SimpleChatEngine.from_defaults(llm=BorrowedLLM(model=model), system_prompt=role, memory=memory)
+    engine = SimpleChatEngine.from_defaults(
+        llm=BorrowedLLM(model=model), system_prompt=role or None, memory=memory
+    )
     return engine.chat(question).response, memory.last_run
 
 
@@ -55,7 +58,8 @@ class BorrowedLLM(CustomLLM):
         reply = as_reply(self.model.invoke([(turn.role.value, turn.content or "") for turn in messages]))
         return ChatResponse(
             message=ChatMessage(role="assistant", content=reply.text),
-            raw={"choices": [{"finish_reason": "length" if reply.cut_off else "stop"}]},
+            raw={"choices": [reply.metadata()]},
+            logprobs=[[LogProb(token=token, logprob=value)] for token, value in reply.logprobs] or None,
         )
 
     def complete(self, prompt: str, formatted: bool = False, **_: Any) -> CompletionResponse:
