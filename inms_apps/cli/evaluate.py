@@ -1,7 +1,8 @@
 """`inms eval`."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,7 +10,9 @@ from inms.errors import InputError
 from inms.limits import MAX_K
 from inms_apps.cli.common import JsonOption
 from inms_apps.cli.output import print_json, say
-from inms_apps.evaluation.options import DEFAULT_METRICS, Experiment, Metric, Options
+from inms_apps.evaluation.options import DEFAULT_METRICS, Experiment, Metric, Options, Signal
+
+_STREAM = "The stream experiment"
 
 
 def evaluate(
@@ -62,6 +65,30 @@ def evaluate(
     threshold: Annotated[
         float, Option(min=0, max=100, help="The score that the gate asks.")
     ] = Options.threshold,
+    arm: Annotated[
+        list[Signal] | None,
+        Option(case_sensitive=False, show_default="all", help="May be repeated.", rich_help_panel=_STREAM),
+    ] = None,
+    first_pool: Annotated[
+        int, Option(min=0, help="Right pairs that a pool starts with.", rich_help_panel=_STREAM)
+    ] = Options.first_pool,
+    skip: Annotated[
+        int, Option(min=0, help="Leave out this many requests at the start.", rich_help_panel=_STREAM)
+    ] = Options.skip,
+    system: Annotated[
+        str, Option(help="The agents' system prompt.", rich_help_panel=_STREAM)
+    ] = Options.system,
+    database: Annotated[
+        Path | None,
+        Option(help="Grade answers as SQL, by running them on this SQLite file.", rich_help_panel=_STREAM),
+    ] = None,
+    logprobs: Annotated[
+        bool, Option("--logprobs", help="Have the model return log-probabilities.", rich_help_panel=_STREAM)
+    ] = False,
+    setting: Annotated[
+        list[str] | None,
+        Option(help="A plugin setting, as NAME=VALUE. May be repeated.", rich_help_panel=_STREAM),
+    ] = None,
     out: Annotated[Path, Option(help="The folder for results.json and report.html.")] = Path("inms-eval"),
     cache: Annotated[
         Path | None, Option(show_default="the --out folder", help="The folder for models' replies.")
@@ -92,6 +119,13 @@ def evaluate(
         questions=questions,
         stream=stream,
         phases=phases,
+        arms=tuple(dict.fromkeys(arm or Options.arms)),
+        first_pool=first_pool,
+        skip=skip,
+        system=system,
+        database=database,
+        logprobs=logprobs,
+        settings=dict(map(_read_setting, setting or ())),
     )
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -106,3 +140,13 @@ def evaluate(
     else:
         show(results, Console(markup=False, emoji=False, highlight=False))
     say(f"Wrote {out / 'report.html'} and {out / 'results.json'}", err=as_json)
+
+
+def _read_setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"The setting {text!r} has no value. Write it like min_similarity=0.3.")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value

@@ -74,7 +74,7 @@ class Bench:
             for example in self._track(examples, label)
         ]
         if not self.options.models:
-            scores = {
+            scores: dict[str, list[float]] = {
                 metric: self._score_recalled(metric, examples, recalled) for metric in self.options.metrics
             }
             return Arm(label=label, scores=scores, **details)

@@ -5,34 +5,32 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from inms_apps.evaluation.options import METRIC_NAMES, Metric
-from inms_apps.evaluation.report import interval
+from inms_apps.evaluation.report import interval, subset_name
 from inms_apps.terminal import printable
 
 
 def show(results: dict[str, Any], console: Console) -> None:
-    metric = Metric(results["options"]["metrics"][0])
     for result in results["experiments"]:
         title = printable(f"{result['title']}: {result['domain']}")
         if result["experiment"] == "judge":
             console.print(_judge_table(title, result))
             continue
+        metrics = list(result["metrics"].items())
         for figures in result["figures"]:
             if figures["agent"] != result["figures"][0]["agent"]:
                 break
             if figures["n"]:
-                console.print(_comparison_table(title, figures, metric))
+                for metric, name in metrics if result["experiment"] == "stream" else metrics[:1]:
+                    console.print(_comparison_table(title, figures, metric, name))
             else:
                 console.print("Every test question is also in the pool, so these scores measure copying.")
     for skip in results["skipped"]:
         console.print(printable(f"Not run: {skip['experiment']} on {skip['domain']}. {skip['why']}"))
 
 
-def _comparison_table(title: str, figures: dict[str, Any], metric: Metric) -> Table:
-    which = " that the pool does not hold" if figures["subset"] == "unseen" else ""
-    table = Table(
-        "Set-up", METRIC_NAMES[metric], "Difference", title=f"{title}, {figures['n']} questions{which}"
-    )
+def _comparison_table(title: str, figures: dict[str, Any], metric: str, name: str) -> Table:
+    which = subset_name(figures["subset"])
+    table = Table("Set-up", name, "Difference", title=f"{title}, {figures['n']} questions{which}")
     for label, by_metric in figures["arms"].items():
         figure = by_metric[metric]
         differences = [

@@ -11,7 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from rich.progress import Progress
 
 from inms.errors import StorageError
-from inms_apps.models import Conversation, Reply, load_chat_model, public_name, reply_to_all
+from inms_apps.models import Conversation, Reply, is_local, load_chat_model, public_name, reply_to_all
 
 
 class Generations:
@@ -28,40 +28,58 @@ class Generations:
             self._cache.execute(
                 "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, text TEXT, cut_off INT)"
             )
+            self._cache.execute("CREATE TABLE IF NOT EXISTS logprobs (key TEXT PRIMARY KEY, tokens TEXT)")
         except (OSError, sqlite3.Error) as error:
             raise StorageError(
                 f"The cache in {folder} cannot be opened ({error}). Pass another --cache."
             ) from error
         self._progress = progress
         self._load = load
-        self._loaded: dict[tuple[str, int], BaseChatModel] = {}
+        self._loaded: dict[tuple[str, int, bool], BaseChatModel] = {}
         # A pool asks its judge from threads of its own.
         self._lock = threading.Lock()
 
-    def replies(self, model: str, conversations: Sequence[Conversation], max_tokens: int) -> list[Reply]:
+    def replies(
+        self, model: str, conversations: Sequence[Conversation], max_tokens: int, logprobs: bool = False
+    ) -> list[Reply]:
         keys = [_key(model, conversation, max_tokens) for conversation in conversations]
         with self._lock:
             missing = {
-                key: asked for key, asked in zip(keys, conversations, strict=True) if not self._find(key)
+                key: asked
+                for key, asked in zip(keys, conversations, strict=True)
+                if not self._find(key, logprobs)
             }
             if missing:
-                self._generate(model, missing, max_tokens)
-            return [reply for key in keys for reply in self._find(key)]
+                self._generate(model, missing, max_tokens, logprobs)
+            return [reply for key in keys for reply in self._find(key, logprobs)]
 
     def close(self) -> None:
         self._cache.close()
 
-    def _find(self, key: str) -> list[Reply]:
+    def _find(self, key: str, logprobs: bool) -> list[Reply]:
+        if logprobs:
+            query = "SELECT text, cut_off, tokens FROM replies JOIN logprobs USING (key) WHERE key = ?"
+            return [
+                Reply(text, bool(cut_off), tuple(map(tuple, json.loads(tokens))))
+                for text, cut_off, tokens in self._cache.execute(query, (key,))
+            ]
         rows = self._cache.execute("SELECT text, cut_off FROM replies WHERE key = ?", (key,))
         return [Reply(text, bool(cut_off)) for text, cut_off in rows]
 
-    def _generate(self, model: str, missing: dict[str, Conversation], max_tokens: int) -> None:
+    def _generate(
+        self, model: str, missing: dict[str, Conversation], max_tokens: int, logprobs: bool
+    ) -> None:
         task = self._progress.add_task(f"  {public_name(model)}", total=len(missing))
-        if (model, max_tokens) not in self._loaded:
-            self._loaded[model, max_tokens] = self._load(model, max_tokens=max_tokens)
+        # A local model gives them for nothing, and a later run may want them.
+        logprobs = logprobs or is_local(model)
+        if (setup := (model, max_tokens, logprobs)) not in self._loaded:
+            self._loaded[setup] = self._load(model, max_tokens=max_tokens, logprobs=logprobs)
         keys = list(missing)
-        for index, reply in reply_to_all(self._loaded[model, max_tokens], list(missing.values())):
-            self._cache.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", (keys[index], *reply))
+        for index, reply in reply_to_all(self._loaded[setup], list(missing.values())):
+            key = keys[index]
+            self._cache.execute("REPLACE INTO replies VALUES (?, ?, ?)", (key, reply.text, reply.cut_off))
+            if logprobs:
+                self._cache.execute("REPLACE INTO logprobs VALUES (?, ?)", (key, json.dumps(reply.logprobs)))
             self._progress.advance(task)
         self._progress.remove_task(task)
 

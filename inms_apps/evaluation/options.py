@@ -1,7 +1,10 @@
 """What a run can be asked for. The command line reads this, so it imports nothing heavy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
+from typing import Any
 
 from inms.errors import InputError
 from inms_apps.judges import BUILT_IN_JUDGES, JUDGE_TOKENS
@@ -15,6 +18,30 @@ class Experiment(StrEnum):
     GROWTH = "growth"
     RECOVERY = "recovery"
     JUDGE = "judge"
+    STREAM = "stream"
+
+
+class Signal(StrEnum):
+    """The arms of the stream experiment."""
+
+    FROZEN = "frozen"
+    NONE = "none"
+    FEEDBACK = "feedback"
+    SOME_CORRECTIONS = "some-corrections"
+    CORRECTIONS = "corrections"
+    OWN_POOLS = "own-pools"
+    NOISY = "noisy"
+
+
+SIGNAL_NAMES = {
+    Signal.FROZEN: "frozen",
+    Signal.NONE: "no signal",
+    Signal.FEEDBACK: "feedback",
+    Signal.SOME_CORRECTIONS: "corrections on 3 in 10",
+    Signal.CORRECTIONS: "corrections",
+    Signal.OWN_POOLS: "corrections, a pool each",
+    Signal.NOISY: "corrections, 1 in 10 flipped",
+}
 
 
 class Metric(StrEnum):
@@ -52,6 +79,14 @@ class Options:
     questions: int | None = None
     stream: int | None = None
     phases: int = 3
+    # The rest are for the stream experiment. `settings` go to the plugins.
+    arms: tuple[Signal, ...] = tuple(Signal)
+    first_pool: int = 21
+    skip: int = 0
+    system: str = ""
+    database: Path | None = None
+    logprobs: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if Metric.JUDGE in self.metrics and self.judge in BUILT_IN_JUDGES:

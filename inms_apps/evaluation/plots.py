@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from statistics import fmean
 from typing import Any
 
 from inms.errors import import_extra
@@ -23,6 +24,24 @@ def plot_comparison(result: dict[str, Any], figures: dict[str, Any], metric: str
     if result["step_name"]:
         return _svg(3.2, lambda axes: _lines(axes, means, result["step_name"], name))
     return _svg(0.9 + 0.32 * len(means), lambda axes: _bars(axes, means, name))
+
+
+def plot_stream(result: dict[str, Any], metric: str, name: str) -> str:
+    """Each set-up's moving average, over a quarter of the stream."""
+    count = len(result["questions"])
+    window = max(1, count // 4)
+    ends = range(window, count + 1)
+
+    def draw(axes: Any) -> None:
+        for arm, colour in zip(result["arms"], _COLOURS, strict=False):
+            scores = arm["scores"][metric]
+            axes.plot(
+                ends, [fmean(scores[end - window : end]) for end in ends], color=colour, label=arm["label"]
+            )
+        axes.set(xlabel="Requests", ylabel=f"{name} (mean of the last {window})")
+        axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+
+    return _svg(3.6, draw)
 
 
 def plot_judge(result: dict[str, Any]) -> str:

@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 
 from inms_apps.datasets import Example
 from inms_apps.evaluation import statistics
-from inms_apps.evaluation.options import Metric
+from inms_apps.evaluation.options import METRIC_NAMES, Metric
 from inms_apps.models import Reply
 
 
 class Question(NamedTuple):
-    """`seen`: the same question is among the pairs that pools are made from."""
+    """`seen`: the same question is among the pairs that pools are made from.
+
+    `subsets` names the groups of questions that it is in, each of which is also reported apart.
+    """
 
     agent: str
     example: Example
     seen: bool
+    subsets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,20 +29,24 @@ class Arm:
     """One set-up's answers to every question. Arms of one `series` are drawn as a line over `step`."""
 
     label: str
-    scores: Mapping[Metric, Sequence[float]]
+    scores: Mapping[str, Sequence[float]]
     replies: Sequence[Reply] = ()
     versus: Sequence[str] = ()
     series: str | None = None
     step: int | None = None
-    counts: Mapping[str, int] = field(default_factory=dict)
+    counts: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """A stream has `metrics` (each with its title) and `questions` (in the order asked) of its own."""
+
     title: str
     method: str
     arms: Sequence[Arm]
     step_name: str | None = None
+    metrics: Mapping[str, str] = field(default_factory=dict)
+    questions: Sequence[Question] = ()
 
 
 def wording(prompt: str) -> str:
@@ -49,21 +57,31 @@ def wording(prompt: str) -> str:
     return "".join(letters) or prompt
 
 
-def summarise(comparison: Comparison, domain: str, questions: Sequence[Question]) -> dict[str, Any]:
+def summarise(
+    comparison: Comparison, domain: str, questions: Sequence[Question], metrics: Sequence[Metric]
+) -> dict[str, Any]:
     """Plain data: what the JSON file holds and the report shows."""
+    questions = comparison.questions or questions
     return {
         "domain": domain,
         "title": comparison.title,
         "method": comparison.method,
         "step_name": comparison.step_name,
+        "metrics": dict(comparison.metrics) or {metric.value: METRIC_NAMES[metric] for metric in metrics},
         "arms": [_describe(arm) for arm in comparison.arms],
         "figures": [
             {"agent": agent, "subset": subset, "n": len(places), "arms": _figures(comparison.arms, places)}
             for agent, subset, places in _slices(questions)
         ],
         "questions": [
-            {"agent": agent, "prompt": example.prompt, "reference": example.answer, "in_pool": seen}
-            for agent, example, seen in questions
+            {
+                "agent": agent,
+                "prompt": example.prompt,
+                "reference": example.answer,
+                "in_pool": seen,
+                "subsets": list(subsets),
+            }
+            for agent, example, seen, subsets in questions
         ],
     }
 
@@ -84,14 +102,14 @@ def _describe(arm: Arm) -> dict[str, Any]:
         "counts": dict(arm.counts) | {name: count for name, count in counts.items() if count},
         "answers": [reply.text for reply in arm.replies],
         "scores": {
-            metric.value: [None if math.isnan(score) else round(score, 2) for score in scores]
+            str(metric): [None if math.isnan(score) else round(score, 2) for score in scores]
             for metric, scores in arm.scores.items()
         },
     }
 
 
 def _slices(questions: Sequence[Question]) -> Iterator[tuple[str | None, str, list[int]]]:
-    """All agents (None), then each; with every question, then without those that the pool holds."""
+    """All agents (None), then each; with every question, then without those that the pool holds, then by subset."""
     agents = list(dict.fromkeys(question.agent for question in questions))
     for agent in [None, *agents] if len(agents) > 1 else agents:
         places = [place for place, question in enumerate(questions) if agent in (None, question.agent)]
@@ -99,6 +117,8 @@ def _slices(questions: Sequence[Question]) -> Iterator[tuple[str | None, str, li
         unseen = [place for place in places if not questions[place].seen]
         if unseen != places:
             yield agent, "unseen", unseen
+        for subset in sorted({subset for place in places for subset in questions[place].subsets}):
+            yield agent, subset, [place for place in places if subset in questions[place].subsets]
 
 
 def _figures(arms: Sequence[Arm], places: Sequence[int]) -> dict[str, dict[str, Any]]:
@@ -107,7 +127,7 @@ def _figures(arms: Sequence[Arm], places: Sequence[int]) -> dict[str, dict[str, 
         for arm in arms
     }
 
-    def figure(arm: Arm, metric: Metric) -> dict[str, Any]:
+    def figure(arm: Arm, metric: str) -> dict[str, Any]:
         ours = scores[arm.label][metric]
         versus = {}
         for other in arm.versus:
@@ -115,4 +135,4 @@ def _figures(arms: Sequence[Arm], places: Sequence[int]) -> dict[str, dict[str, 
                 versus[other] = {"gain": as_data(gain), "outcome": statistics.outcome(gain)}
         return {"mean": as_data(statistics.mean(ours)), "versus": versus}
 
-    return {arm.label: {metric.value: figure(arm, metric) for metric in arm.scores} for arm in arms}
+    return {arm.label: {str(metric): figure(arm, metric) for metric in arm.scores} for arm in arms}

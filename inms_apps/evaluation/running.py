@@ -13,7 +13,7 @@ from rich.progress import Progress
 from inms.admin import DEFAULT_EMBEDDER
 from inms.errors import InputError, StorageError
 from inms_apps.datasets import Domain, read_domains
-from inms_apps.evaluation import experiments, growth
+from inms_apps.evaluation import experiments, growth, stream
 from inms_apps.evaluation.bench import Bench, NotApplicableError
 from inms_apps.evaluation.generation import Generations
 from inms_apps.evaluation.judging import measure_judge
@@ -32,6 +32,7 @@ _COMPARISONS: dict[Experiment, Callable[[Bench], Comparison]] = {
     Experiment.MODELS: experiments.models,
     Experiment.GROWTH: growth.growth,
     Experiment.RECOVERY: growth.recovery,
+    Experiment.STREAM: stream.stream,
 }
 
 
@@ -48,7 +49,7 @@ def run(data: Path, options: Options, out: Path, cache: Path, progress: Progress
         "format": FORMAT,
         "inms": version("inms"),
         "data": data.resolve().name,
-        "options": asdict(shown),
+        "options": asdict(shown) | {"database": options.database and options.database.name},
         "complete": False,
         "experiments": [],
         "skipped": [],
@@ -77,7 +78,9 @@ def run(data: Path, options: Options, out: Path, cache: Path, progress: Progress
 def _measure(experiment: Experiment, bench: Bench) -> dict[str, Any]:
     if experiment is Experiment.JUDGE:
         return measure_judge(bench)
-    return summarise(_COMPARISONS[experiment](bench), bench.domain.name, bench.questions)
+    return summarise(
+        _COMPARISONS[experiment](bench), bench.domain.name, bench.questions, bench.options.metrics
+    )
 
 
 def _chosen(domains: Sequence[Domain], only: Sequence[str]) -> list[Domain]:

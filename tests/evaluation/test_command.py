@@ -179,13 +179,13 @@ def test_the_judge_metric_leaves_out_what_it_could_not_grade(run, server):
 def test_the_report_is_self_contained_and_keeps_text_as_text(run, server, tmp_path):
     attack = "<script>alert(1)</script> [/bold] $\\frac$"
     write(tmp_path / "<b>faq.jsonl", [(f"{attack} {city}", f"{attack} {city} 大漠") for city in CITIES])
-    results = run(f"--model {server.url} --all --phases 1", tmp_path / "<b>faq.jsonl")
+    results = run(f"--model {server.url} --all --phases 1 --arm frozen", tmp_path / "<b>faq.jsonl")
     assert [skip["experiment"] for skip in results["skipped"]] == ["pools", "models"]
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in page
     assert not re.search("<script|<b>faq|<link", page)
     sources = re.findall(r'src="([^,]*),([^"]*)"', page)
-    assert [kind for kind, _ in sources] == ["data:image/svg+xml;base64"] * 5
+    assert [kind for kind, _ in sources] == ["data:image/svg+xml;base64"] * 9
     assert b"Memories shown" in base64.b64decode(sources[0][1])
 
 
@@ -209,3 +209,61 @@ def test_the_users_own_pool_is_never_touched(run, tmp_path, monkeypatch):
 def test_bad_options_are_refused_before_any_work(run, data, arguments, error, message):
     with pytest.raises(error, match=message):
         run(arguments.format(data=data))
+
+
+@pytest.fixture
+def stream(run, server, tmp_path):
+    """Requests to book or cancel. The first pool has only a booking, so a cancellation must be taught."""
+    write(tmp_path / "calls/seed.jsonl", [("Please book a trip", "Book()")])
+    requests = [(f"Please cancel the trip to {city}", "Cancel()") for city in CITIES]
+    requests += [(f"Please book a trip to {city}", "Book()") for city in CITIES[:2]]
+    write(tmp_path / "calls/stream.jsonl", requests)
+    write(tmp_path / "calls/test.jsonl", requests[:1])
+
+    def stream(arguments):
+        common = f"--model {server.url} -e stream --judge none --setting min_similarity=-1"
+        return run(f"{common} {arguments}", tmp_path / "calls")["experiments"][0]
+
+    return stream
+
+
+def test_corrections_teach_agents_and_spread_faster_in_a_shared_pool(stream):
+    result = stream("--arm frozen --arm corrections --arm own-pools")
+    right = {arm["label"]: arm["scores"]["right"].count(100) for arm in result["arms"]}
+    assert 2 == right["frozen"] < right["corrections, a pool each"] < right["corrections"]
+    assert counts(result)["corrections"]["corrections"] == 10 - right["corrections"]
+    assert result["metrics"] == {"right": "Right, %", "f1": "Call F1"}
+    assert result["figures"][0]["arms"]["corrections"]["right"]["versus"]["frozen"]["outcome"] == "win"
+
+
+def test_an_arm_gives_its_signal_to_its_share_of_the_runs(stream):
+    some, noisy = counts(stream("--arm some-corrections --arm noisy")).values()
+    assert (some["feedback"], some["feedback flipped"]) == (3, 0)
+    assert (noisy["feedback"], noisy["feedback flipped"]) == (10, 1)
+
+
+def test_wrong_memories_are_counted_and_a_rerun_asks_the_model_nothing(stream, server):
+    arguments = "--arm frozen --arm none --stream 4 --setting unverified=always"
+    first = stream(arguments)
+    assert (
+        counts(first)["frozen"]["wrong memories shown"]
+        == 0
+        < counts(first)["no signal"]["wrong memories shown"]
+    )
+    asked = len(server.requests)
+    assert stream(arguments) == first
+    assert len(server.requests) == asked
+
+
+def test_skipped_requests_are_left_out_and_both_frameworks_get_the_system_prompt(stream, server):
+    questions = stream("--arm frozen --stream 4 --system Brief.")["questions"]
+    assert {request["messages"][0]["content"] for request in server.requests[1:]} == {"Brief."}
+    later = stream("--arm frozen --stream 2 --skip 2")["questions"]
+    assert [(q["agent"], q["prompt"]) for q in later] == [(q["agent"], q["prompt"]) for q in questions[2:]]
+
+
+def test_log_probabilities_are_asked_for_only_with_the_flag(stream, server):
+    stream("--arm frozen --stream 1")
+    assert "logprobs" not in server.requests[-1]
+    stream("--arm frozen --stream 1 --logprobs")
+    assert server.requests[-1]["logprobs"] is True
