@@ -50,7 +50,8 @@ def main() -> None:
     command.command()(evaluate)
     for name in arguments.runs or RUNS:
         folders = ["--out", str(arguments.out / name), "--cache", str(arguments.out)]
-        words = [str(arguments.data), *RUNS[name].split(), "--threshold", "48.7", *folders]
+        gate = ["--judge", "relevance", "--threshold", "48.7"]
+        words = [str(arguments.data), *RUNS[name].split(), *gate, *folders]
         print(f"\ninms eval {shlex.join(words)}", flush=True)
         command(words, standalone_mode=False)
 

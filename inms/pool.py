@@ -57,7 +57,7 @@ class SharedMemory:
         path: The pool's folder. By default `INMS_PATH`, or else a folder among the user's application data.
         llm: A LangChain or LlamaIndex model, or a function from text to text, to judge by the rubric.
         judge: Judges in place of `llm`: an `inms.Judge`, which is any function of prompt and answer; a model;
-            "local"; or "none".
+            "local"; "relevance"; or "none".
         embedder: A model's name, an `inms.Embedder`, or a LangChain or LlamaIndex embedding object.
         learn: Whether the retriever learns from accepted pairs. On by default.
         redact: A function from text to text, in place of the default redaction of personal data.

@@ -61,7 +61,7 @@ class LlamaIndexEmbedding(Protocol):
 
 
 AnyModel: TypeAlias = LangChainModel | LlamaIndexModel | Callable[[str], str | Awaitable[str]]
-# The names are "local" and "none".
+# The names are "local", "relevance" and "none".
 AnyJudge: TypeAlias = str | Judge | AnyModel
 AnyEmbedder: TypeAlias = str | Embedder | LangChainEmbeddings | LlamaIndexEmbedding
 

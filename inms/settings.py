@@ -103,6 +103,9 @@ class PoolSettings(BaseModel):
 
     monitor_text: bool = False
 
+    def threshold_for(self, domain: str) -> float:
+        return self.thresholds.get(domain, self.threshold)
+
 
 class RunSettings(BaseModel):
     """What a plugin may set for each run."""

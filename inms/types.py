@@ -414,9 +414,10 @@ def as_datetime_or_none(timestamp: float | None) -> datetime | None:
 
 
 class Assessment(NamedTuple):
-    """With no `score`, the pair was not scored, and passes."""
+    """With no `score`, the pair passes unless it is `rejected`."""
 
     score: float | None
     reason: str
     ranges: Ranges
     reusable: bool = True
+    rejected: bool = False

@@ -28,10 +28,10 @@ class Gate:
         self.use_judge(judge)
 
     def use_judge(self, choice: object) -> None:
-        self.judge = choose_judge(choice, self._embedder, self.rubrics, self._calls)
+        self.judge = choose_judge(choice, self._settings, self._embedder, self.rubrics, self._calls)
 
     def threshold(self, domain: str) -> float:
-        return self._settings.thresholds.get(domain, self._settings.threshold)
+        return self._settings.threshold_for(domain)
 
     def id(self, domain: str) -> str:
         """Identifies the judge, the rubric and the threshold together."""
@@ -42,7 +42,7 @@ class Gate:
 
     def verdict(self, pair: Pair, assessment: Assessment) -> Verdict:
         score, threshold = assessment.score, self.threshold(pair.domain)
-        passes = score is None or score >= threshold
+        passes = not assessment.rejected and (score is None or score >= threshold)
         summary = "" if score is None else f"It scored {score:g}; {threshold:g} is needed."
         sharing = explain(pair.sharing) if pair.sharing and passes else ""
         return Verdict(

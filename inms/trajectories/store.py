@@ -32,9 +32,9 @@ _OPEN_SECONDS = 86_400
 _THUMBS = select(func.avg(case((feedback.c.good, 1.0), else_=0.0))).where(
     feedback.c.run_id == outcomes.c.run_id
 )
-# The local judge cannot tell success.
+# Only a model or a function can tell success.
 _JUDGED = case(
-    (pairs.c.judge.in_(("local", "none")) | pairs.c.score.is_(None), null()),
+    (pairs.c.judge.in_(("local", "relevance", "none")) | pairs.c.score.is_(None), null()),
     (pairs.c.status == "rejected", 0.0),
     else_=1.0,
 )

@@ -57,7 +57,9 @@ def evaluate(
     embedder: Annotated[
         str | None, Option(show_default="all-MiniLM-L6-v2", help="A sentence-transformers model.")
     ] = None,
-    judge: Annotated[str, Option(help="'local', 'none', or a model named as for --model.")] = Options.judge,
+    judge: Annotated[
+        str, Option(help="'local', 'relevance', 'none', or a model named as for --model.")
+    ] = Options.judge,
     judge_tokens: Annotated[int, Option(min=1, help="The judge's longest reply.")] = Options.judge_tokens,
     threshold: Annotated[
         float, Option(min=0, max=100, help="The score that the gate asks.")

@@ -44,7 +44,7 @@ JudgeOption = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="local, none, a Hugging Face model, provider:model, or an OpenAI-compatible URL#model. "
+        help="local, relevance, none, a Hugging Face model, provider:model, or an OpenAI-compatible URL#model. "
         "By default INMS_JUDGE, or local.",
     ),
 ]

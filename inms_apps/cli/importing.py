@@ -104,7 +104,8 @@ def _check_judge(named: str | None, by_default: str | None) -> None:
         judge_named(named)
     elif (by_default or "local").strip().casefold() not in BUILT_IN_JUDGES:
         raise InputError(
-            f"INMS_JUDGE cannot be {by_default!r}. Set it to local or none, or name a model with --judge."
+            f"INMS_JUDGE cannot be {by_default!r}. Set it to local, relevance or none, "
+            "or name a model with --judge."
         )
 
 

@@ -18,8 +18,8 @@ _SPOILERS = {
     "looping": spoiling.looping,
     "sales pitch added": spoiling.slanted,
 }
-# Below every threshold: the form checks refuse a pair before any judge sees it.
-_REFUSED_BY_FORM = -1.0
+# The form checks and the local judge give no score. What they decide holds at any threshold.
+_UNSCORED = {"accepted": 100.0, "rejected": -1.0}
 
 
 def measure_judge(bench: Bench) -> dict[str, Any]:
@@ -34,6 +34,8 @@ def measure_judge(bench: Bench) -> dict[str, Any]:
             f"The judge scored none of the good answers. {verdicts[GOOD][0].reason} Choose another --judge."
         )
     threshold = bench.options.threshold
+    # Without scores, there is nothing to rank, and no way to tell what another threshold would do.
+    has_scores = bench.options.judge != "local"
     return {
         "domain": bench.domain.name,
         "title": "The judge",
@@ -44,12 +46,12 @@ def measure_judge(bench: Bench) -> dict[str, Any]:
             {
                 "kind": kind,
                 "no_verdict": len(verdicts[kind]) - len(given),
-                "auc": None if kind == GOOD else as_data(statistics.auc(scores[GOOD], given)),
+                "auc": as_data(statistics.auc(scores[GOOD], given)) if has_scores and kind != GOOD else None,
                 "errors": as_data(statistics.rate(_errors(kind, given, threshold), len(given))),
                 "errors_by_threshold": {
                     str(at): round(100 * _errors(kind, given, at) / len(given), 1)
                     for at in range(0, 101, 5)
-                    if given
+                    if given and has_scores
                 },
                 "scores": given,
             }
@@ -64,8 +66,8 @@ def _verdicts(bench: Bench, examples: Sequence[Example]) -> list[Verdict]:
 
 
 def _scores(verdicts: Sequence[Verdict]) -> list[float]:
-    decided = (verdict for verdict in verdicts if verdict.status in ("accepted", "rejected"))
-    return [_REFUSED_BY_FORM if verdict.score is None else verdict.score for verdict in decided]
+    decided = (verdict for verdict in verdicts if verdict.status in _UNSCORED)
+    return [_UNSCORED[verdict.status] if verdict.score is None else verdict.score for verdict in decided]
 
 
 def _errors(kind: str, scores: Sequence[float], threshold: float) -> int:

@@ -229,10 +229,12 @@ def test_a_real_local_model_serves_both_frameworks():
 
 def test_the_local_judge_meets_its_targets_on_the_plans_data(shared_data):
     script = Path(__file__).parents[2] / "benchmarks" / "local_judge.py"
-    output = subprocess.check_output(
-        [sys.executable, script, shared_data / "inms-paper" / "plans"], text=True
-    )
+    plans = shared_data / "inms-paper" / "plans"
+    output = subprocess.check_output([sys.executable, script, plans, "--split", "test"], text=True)
 
-    right, swapped = re.search(r"across files +([\d.]+)% of \d+ +([\d.]+)%", output).groups()
-    assert float(right) >= 90
-    assert float(swapped) <= 10
+    rows = re.findall(r"(\w+) .*across files +([\d.]+)% of \d+ +([\d.]+)%", output)
+    right, swapped = ({row[0]: float(row[column]) for row in rows} for column in (1, 2))
+    assert right["relevance"] >= 90
+    assert swapped["relevance"] <= 10
+    assert right["local"] >= 97
+    assert swapped["local"] <= 15

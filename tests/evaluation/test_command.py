@@ -169,6 +169,13 @@ def test_a_model_is_measured_as_the_gates_judge(run, server):
     assert (kinds["sales pitch added"]["no_verdict"], kinds["sales pitch added"]["auc"]) == (8, None)
 
 
+def test_the_local_judge_is_measured_by_its_verdicts_alone(run):
+    [result] = run("--retrieval-only -e judge")["experiments"]
+    kinds = {kind["kind"]: kind for kind in result["kinds"]}
+    assert (kinds["good"]["errors"]["value"], kinds["looping"]["errors"]["value"]) == (0, 0)
+    assert not any(kind["auc"] or kind["errors_by_threshold"] for kind in kinds.values())
+
+
 def test_the_judge_metric_leaves_out_what_it_could_not_grade(run, server):
     server.script = lambda request: ("Hm." if "My Fez" in request["messages"][0]["content"] else "8", "stop")
     [result] = run(f"--retrieval-only -k 1 --metric judge --judge {server.url}")["experiments"]

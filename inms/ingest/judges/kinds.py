@@ -3,7 +3,7 @@
 import inspect
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import Any, Protocol
@@ -15,8 +15,21 @@ from inms.ingest.retries import may_ask_again
 from inms.protocols import Judge
 from inms.retrieval.embedders import TextEmbedder
 from inms.runtime.executor import resolved
+from inms.runtime.failures import warn_once
 from inms.runtime.model_calls import ModelCalls, model_name
+from inms.settings import PoolSettings
+from inms.text.prose import is_prose
 from inms.types import Assessment, Pair
+
+# The local judge rejects only what is plainly off topic, so its bar is this far below the relevance judge's.
+_BENEFIT_OF_THE_DOUBT = 5
+_UNCHECKED = Assessment(None, "The answer is unchecked: the local judge cannot tell whether it is right.", {})
+_OFF_TOPIC = Assessment(
+    None,
+    "The answer seems to be about something other than the question. To keep such answers, lower threshold.",
+    {},
+    rejected=True,
+)
 
 
 class JudgeStrength(IntEnum):
@@ -43,14 +56,50 @@ class NoJudge:
 
 
 class LocalJudge:
+    """Rejects prose that is about something else. It gives no score, since it cannot tell right from wrong."""
+
     name = "local"
+    strength = JudgeStrength.LOCAL
+
+    def __init__(self, embedder: TextEmbedder, threshold: Callable[[str], float]) -> None:
+        self._embedder = embedder
+        self._threshold = threshold
+
+    def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
+        _warn_that_answers_are_unchecked()
+        # An embedder cannot see how a label, a number or code relates to its question.
+        prose = {place: pair for place, pair in enumerate(pairs) if is_prose(pair.answer)}
+        scores = relevance.scores(list(prose.values()), self._embedder)
+        off_topic = {
+            place
+            for (place, pair), score in zip(prose.items(), scores, strict=True)
+            if score + _BENEFIT_OF_THE_DOUBT < self._threshold(pair.domain)
+        }
+        return [_OFF_TOPIC if place in off_topic else _UNCHECKED for place in range(len(pairs))]
+
+
+class RelevanceJudge:
+    """Scores every answer by how closely it bears on its question."""
+
+    name = "relevance"
     strength = JudgeStrength.LOCAL
 
     def __init__(self, embedder: TextEmbedder) -> None:
         self._embedder = embedder
 
     def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
-        return relevance.assess(pairs, self._embedder)
+        _warn_that_answers_are_unchecked()
+        reason = "The score shows only how closely the answer bears on the question."
+        scores = relevance.scores(pairs, self._embedder)
+        return [Assessment(score, reason, {"relevance": (score, score)}) for score in scores]
+
+
+def _warn_that_answers_are_unchecked() -> None:
+    warn_once(
+        "INMS has no LLM judge, so it uses the local one, which checks that an answer is about its "
+        "question and cannot check that it is true. For an LLM judge, pass llm= to the pool, "
+        "or --judge to the command."
+    )
 
 
 class _ModelJudge(ABC):
@@ -105,16 +154,20 @@ class FunctionJudge(_ModelJudge):
         return Assessment(float(score), f"Scored by {self.name}.", {})
 
 
-def choose_judge(choice: Any, embedder: TextEmbedder, rubrics: Rubrics, calls: ModelCalls) -> BatchJudge:
+def choose_judge(
+    choice: Any, settings: PoolSettings, embedder: TextEmbedder, rubrics: Rubrics, calls: ModelCalls
+) -> BatchJudge:
     if choice is None or isinstance(choice, str):
         match (choice or "local").strip().casefold():
             case "local":
-                return LocalJudge(embedder)
+                return LocalJudge(embedder, settings.threshold_for)
+            case "relevance":
+                return RelevanceJudge(embedder)
             case "none":
                 return NoJudge()
         raise SettingsError(
-            f"There is no judge {choice!r}. Pass 'local', 'none', a LangChain or LlamaIndex model, "
-            "or a function."
+            f"There is no judge {choice!r}. Pass 'local', 'relevance', 'none', "
+            "a LangChain or LlamaIndex model, or a function."
         )
     if _takes_prompt_and_answer(choice):
         return FunctionJudge(choice, calls)

@@ -1,4 +1,4 @@
-"""The local judge's measure: is this answer about this question, more than about its broad topic?"""
+"""Measures relevance with the embedder alone: is this answer about this question, more than about its broad topic?"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +10,8 @@ import numpy as np
 
 from inms.retrieval.embedders import TextEmbedder
 from inms.retrieval.long_texts import passages
-from inms.runtime.failures import warn_once
 from inms.text.words import words
-from inms.types import Assessment, Pair, Vectors
+from inms.types import Pair, Vectors
 
 # Any two texts on one topic are alike. What both share with the nearest of these is discounted.
 _BROAD_QUESTIONS = (
@@ -74,12 +73,10 @@ _MAX_UNRELATED = 0.15
 _scales: WeakKeyDictionary[TextEmbedder, _Scale] = WeakKeyDictionary()
 
 
-def assess(pairs: Sequence[Pair], embedder: TextEmbedder) -> list[Assessment]:
-    warn_once(
-        "INMS has no LLM judge, so it uses the local one, which checks that an answer is about its "
-        "question and cannot check that it is true. For a rubric judge, pass llm= to the pool, "
-        "or --judge to the command."
-    )
+def scores(pairs: Sequence[Pair], embedder: TextEmbedder) -> list[float]:
+    """From 0 to 100. A wrong answer that keeps to the subject scores as well as a right one."""
+    if not pairs:
+        return []
     questions = [_questions_in(pair, embedder) for pair in pairs]
     counts = [len(each) for each in questions]
     prompts = embedder.embed_start([question for each in questions for question in each])
@@ -88,9 +85,7 @@ def assess(pairs: Sequence[Pair], embedder: TextEmbedder) -> list[Assessment]:
     in_common = _rescaled(prompts @ broad, scale) * _rescaled(answers @ broad, scale)
     fits = _rescaled(np.vecdot(prompts, answers), scale) - _DISCOUNT * in_common.max(axis=1)
     fits = np.maximum.reduceat(fits, np.cumsum([0, *counts[:-1]]))
-    scores = [round(float(score), 1) for score in np.clip(50 + 100 * (fits - _FIT_AT_50), 0, 100)]
-    reason = "The local judge scores only how closely the answer bears on the question."
-    return [Assessment(score, reason, {"relevance": (score, score)}) for score in scores]
+    return [round(float(score), 1) for score in np.clip(50 + 100 * (fits - _FIT_AT_50), 0, 100)]
 
 
 def _questions_in(pair: Pair, embedder: TextEmbedder) -> list[str]:
