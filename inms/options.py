@@ -126,6 +126,8 @@ class PoolOptions(TypedDict, total=False):
         threshold: The score, from 0 to 100, that a pair needs.
         thresholds: The same, by domain.
         rubrics: By domain, an LLM judge's criteria or the name of a built-in rubric.
+        judge_method: How an LLM judges. "rubric" grades every pair by the rubric. "yes_no" asks one short
+            question, and uses the rubric only for doubtful pairs.
         judge_timeout: Seconds for one call to the judge.
         judge_workers: How many pairs each process judges at once.
         judge_calls_per_day: A cap on the whole pool's calls to the judge.
@@ -149,6 +151,7 @@ class PoolOptions(TypedDict, total=False):
     threshold: float | None
     thresholds: Mapping[str, float] | None
     rubrics: Mapping[str, str | Mapping[str, Any]] | None
+    judge_method: Literal["rubric", "yes_no"] | None
     judge_timeout: float | None
     judge_workers: int | None
     judge_calls_per_day: int | None

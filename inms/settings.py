@@ -91,6 +91,7 @@ class PoolSettings(BaseModel):
     threshold: Threshold = 50
     thresholds: dict[str, Threshold] = {}
     rubrics: dict[str, str | dict[str, Any]] = {}
+    judge_method: Annotated[Literal["rubric", "yes_no"], AnySpelling] = "rubric"
     judge_timeout: Seconds = 120
     judge_workers: int = Field(default=2, ge=1, le=64)
     judge_calls_per_day: int | None = Field(default=None, ge=0)

@@ -15,6 +15,7 @@ _PAIR = re.compile(r'^\{"question".*$', re.MULTILINE)
 class ScriptedJudge:
     """An `llm` that answers the rubric with a fixed score, or one that a function of prompt and answer gives.
 
+    Asked for yes or no, it says Yes from 75 up, No from 25 down, and otherwise Unsure.
     `calls` lists the (prompt, answer) pairs that it was asked about.
     """
 
@@ -26,7 +27,9 @@ class ScriptedJudge:
         pair = json.loads(_PAIR.findall(request)[0])
         self.calls.append((pair["question"], pair["answer"]))
         score = self.score(pair["question"], pair["answer"]) if callable(self.score) else self.score
-        ranges = {name: [float(points) * score / 100] * 2 for name, points in _CRITERION.findall(request)}
+        if not (criteria := _CRITERION.findall(request)):
+            return f"Correct: {'Yes' if score >= 75 else 'No' if score <= 25 else 'Unsure'}\nPersonal: No"
+        ranges = {name: [float(points) * score / 100] * 2 for name, points in criteria}
         return json.dumps(ranges | {"reason": "Scripted."})
 
 

@@ -3,16 +3,18 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from inms.errors import InmsError, ModelError, SettingsError, describe
 from inms.protocols import TextModel
 from inms.runtime import monitoring
 from inms.runtime.executor import DaemonExecutor, resolved
+from inms.runtime.failures import warn_once
+from inms.runtime.token_odds import Token, tokens_of
 
 T = TypeVar("T")
 
@@ -22,6 +24,9 @@ _FIRST_PAUSE = 1.0
 _MAX_PAUSE = 60.0
 # Calls that hang keep their threads; past this many, later calls time out without one.
 _MAX_THREADS = 64
+_ODDS_OPTIONS = {"logprobs": True, "top_logprobs": 5}
+# One failure may be an outage that ended between the two calls.
+_MAX_REFUSALS = 2
 
 
 class BudgetSpentError(InmsError):
@@ -36,6 +41,13 @@ class NoReplyError(ModelError):
     """The call ran out of time."""
 
 
+class Reply(NamedTuple):
+    """`tokens` is empty unless the model gave log-probabilities."""
+
+    text: str
+    tokens: Sequence[Token] = ()
+
+
 def inside_judge() -> bool:
     """Whether this code runs within one of our own model calls, which no plugin may capture."""
     return _calling_judge.get()
@@ -46,15 +58,15 @@ def model_name(model: object) -> str:
     return name if isinstance(name, str) else getattr(model, "__qualname__", type(model).__name__)
 
 
-def _as_text_model(model: Any, timeout: float) -> TextModel:
-    """An async model is cancelled after `timeout`."""
+def _caller_of(model: Any, timeout: float) -> Callable[..., object]:
+    """A function of a prompt and the provider's options. An async model is cancelled after `timeout`."""
     if hasattr(model, "invoke"):
         config = {"callbacks": [], "tags": ["nostream"], "run_name": "inms_judge"}
-        return lambda prompt: _text_of(model.invoke(prompt, config))
+        return lambda prompt, **options: model.invoke(prompt, config, **options)
     if hasattr(model, "complete"):
-        return lambda prompt: _text_of(model.complete(prompt))
+        return lambda prompt, **options: model.complete(prompt, **options)
     if callable(model):
-        return lambda prompt: _text_of(resolved(model(prompt), timeout))
+        return lambda prompt: resolved(model(prompt), timeout)
     raise SettingsError(
         f"{model!r} cannot be used as a model. "
         "Pass a LangChain or LlamaIndex model, or a function from text to text."
@@ -83,8 +95,8 @@ class ModelCalls:
 
     def text_model(self, model: object) -> TextModel:
         """A model of either framework, or a function, as a function whose calls are made through this object."""
-        ask = _as_text_model(model, self.timeout)
-        return lambda prompt: self(lambda: ask(prompt))
+        ask = _caller_of(model, self.timeout)
+        return lambda prompt: self(lambda: _text_of(ask(prompt)))
 
     def __call__(self, call: Callable[[], T]) -> T:
         # One thread's rate-limit error pauses every thread.
@@ -107,6 +119,41 @@ class ModelCalls:
             self._pause = min(self._pause * 2, _MAX_PAUSE)
             raise RateLimitedError(f"The model is rate-limited: {describe(error)}") from error
         raise ModelError(f"The model failed: {describe(error)}") from error
+
+
+class ModelWithOdds:
+    """Asks a model for log-probabilities too, if its class offers them and until its provider refuses them."""
+
+    def __init__(self, model: object, calls: ModelCalls) -> None:
+        self._name = model_name(model)
+        self._ask = _caller_of(model, calls.timeout)
+        self._calls = calls
+        takes_options = hasattr(model, "invoke") or hasattr(model, "complete")
+        self._offers_odds = takes_options and all(hasattr(model, option) for option in _ODDS_OPTIONS)
+        self._refusals = 0
+
+    def __call__(self, prompt: str) -> Reply:
+        if not self._offers_odds or self._refusals >= _MAX_REFUSALS:
+            return self._reply(prompt)
+        try:
+            reply = self._reply(prompt, **_ODDS_OPTIONS)
+        except (RateLimitedError, NoReplyError):
+            raise
+        except ModelError:
+            # Providers word a refusal in many ways. It was one if the same call works without the options.
+            reply = self._reply(prompt)
+            self._refusals += 1
+            if self._refusals >= _MAX_REFUSALS:
+                warn_once(
+                    f"The judge {self._name} refuses log-probabilities, so INMS goes by its words alone."
+                )
+        else:
+            self._refusals = 0
+        return reply
+
+    def _reply(self, prompt: str, **options: object) -> Reply:
+        reply = self._calls(lambda: self._ask(prompt, **options))
+        return Reply(_text_of(reply), tokens_of(reply))
 
 
 def _hidden_from_plugins(call: Callable[[], T]) -> T:

@@ -34,14 +34,15 @@ _FIELD = re.compile(r"""[ \t-]*["']?[a-z_][\w-]*["']?[ \t]*[:=]""")
 
 def is_prose(text: str) -> bool:
     """Whether the text is mostly sentences. Only then does its wording show what it is about."""
-    text = _LIST_MARKER.sub("", text.strip())
+    text = text.strip()
     if _STRUCTURED.match(text) or _is_fields(text):
         return False
-    outside_code = _CODE_BLOCK.sub(" ", text)
+    outside_code = _LIST_MARKER.sub("", _CODE_BLOCK.sub(" ", text))
     unspaced = len(_UNSPACED.findall(outside_code)) / _UNSPACED_CHARACTERS_A_WORD
     chunks = _UNSPACED.sub(" ", outside_code).split()
     plain = unspaced + sum(_PLAIN_WORD.fullmatch(chunk) is not None for chunk in chunks)
-    total = unspaced + sum(chunk not in "，。、！？：；" for chunk in _UNSPACED.sub(" ", text).split())
+    in_code = sum(len(block.split()) for block in _CODE_BLOCK.findall(text))
+    total = unspaced + in_code + sum(chunk not in "，。、！？：；" for chunk in chunks)
     enough = _MIN_SENTENCE_WORDS if _SENTENCE_END.search(outside_code) else _MIN_UNPUNCTUATED_WORDS
     if total < enough or plain < _MIN_PLAIN_SHARE * total:
         return False

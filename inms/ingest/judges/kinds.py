@@ -6,20 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from inms.errors import ModelError, SettingsError
-from inms.ingest.judges import relevance, rubric_prompt
+from inms.ingest.judges import relevance, rubric_prompt, yes_no_prompt
 from inms.ingest.judges.rubrics import Rubrics
 from inms.ingest.retries import may_ask_again
 from inms.protocols import Judge
 from inms.retrieval.embedders import TextEmbedder
 from inms.runtime.executor import resolved
 from inms.runtime.failures import warn_once
-from inms.runtime.model_calls import ModelCalls, model_name
+from inms.runtime.model_calls import ModelCalls, ModelWithOdds, model_name
 from inms.settings import PoolSettings
 from inms.text.prose import is_prose
 from inms.types import Assessment, Pair
+
+T = TypeVar("T")
 
 # The local judge rejects only what is plainly off topic, so its bar is this far below the relevance judge's.
 _BENEFIT_OF_THE_DOUBT = 5
@@ -103,47 +105,78 @@ def _warn_that_answers_are_unchecked() -> None:
 
 
 class _ModelJudge(ABC):
-    """Makes one call to the user's model or function for each pair."""
+    """Calls the user's model or function for each pair."""
 
     strength = JudgeStrength.MODEL
 
-    def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
-        return [self._assess_with_retries(pair) for pair in pairs]
+    def __init__(self, judge: object) -> None:
+        self.name = model_name(judge)
 
-    def _assess_with_retries(self, pair: Pair, attempt: int = 1) -> Assessment:
-        try:
-            return self._assess_once(pair)
-        except ModelError as error:
-            if not may_ask_again(error, attempt):
-                raise
-        # After a rate limit, ModelCalls does the waiting.
-        return self._assess_with_retries(pair, attempt + 1)
+    def assess(self, pairs: Sequence[Pair]) -> list[Assessment]:
+        return [self._assess(pair) for pair in pairs]
 
     @abstractmethod
-    def _assess_once(self, pair: Pair) -> Assessment: ...
+    def _assess(self, pair: Pair) -> Assessment: ...
+
+
+def _with_retries(call: Callable[[], T], attempt: int = 1) -> T:
+    try:
+        return call()
+    except ModelError as error:
+        if not may_ask_again(error, attempt):
+            raise
+    # After a rate limit, ModelCalls does the waiting.
+    return _with_retries(call, attempt + 1)
 
 
 class RubricJudge(_ModelJudge):
     def __init__(self, model: object, rubrics: Rubrics, calls: ModelCalls) -> None:
-        self.name = model_name(model)
+        super().__init__(model)
         self._model = calls.text_model(model)
         self._rubrics = rubrics
 
-    def _assess_once(self, pair: Pair) -> Assessment:
+    def _assess(self, pair: Pair) -> Assessment:
         rubric = self._rubrics.of(pair.domain)
-        reply = self._model(rubric_prompt.ask(pair.prompt, pair.answer, rubric))
-        return rubric_prompt.read(reply, rubric, f"{pair.prompt}\n{pair.answer}")
+        request, graded = rubric_prompt.ask(pair.prompt, pair.answer, rubric), f"{pair.prompt}\n{pair.answer}"
+        return _with_retries(lambda: rubric_prompt.read(self._model(request), rubric, graded))
+
+
+class YesNoJudge(RubricJudge):
+    """Asks for a yes or a no, and turns to the rubric only if that leaves doubt."""
+
+    def __init__(self, model: object, rubrics: Rubrics, calls: ModelCalls) -> None:
+        super().__init__(model, rubrics, calls)
+        self._model_with_odds = ModelWithOdds(model, calls)
+
+    def _assess(self, pair: Pair) -> Assessment:
+        # "Is it correct?" cannot stand in for criteria that the user chose.
+        if self._rubrics.is_chosen(pair.domain):
+            return super()._assess(pair)
+        request = yes_no_prompt.ask(pair.prompt, pair.answer)
+        first = yes_no_prompt.read(_with_retries(lambda: self._model_with_odds(request)))
+        if first is None:
+            warn_once(
+                f"The judge {self.name} did not reply Yes, No or Unsure. Such pairs cost a second call."
+            )
+            return super()._assess(pair)
+        if not yes_no_prompt.is_doubtful(first):
+            return first
+        second = super()._assess(pair)
+        return second._replace(reusable=first.reusable and second.reusable)
 
 
 class FunctionJudge(_ModelJudge):
     """Calls the user's own `Judge`."""
 
     def __init__(self, function: Judge, calls: ModelCalls) -> None:
-        self.name = model_name(function)
+        super().__init__(function)
         self._function = function
         self._calls = calls
 
-    def _assess_once(self, pair: Pair) -> Assessment:
+    def _assess(self, pair: Pair) -> Assessment:
+        return Assessment(_with_retries(lambda: self._score(pair)), f"Scored by {self.name}.", {})
+
+    def _score(self, pair: Pair) -> float:
         result = self._calls(lambda: resolved(self._function(pair.prompt, pair.answer), self._calls.timeout))
         score = 100 * result if isinstance(result, bool) else result
         if not isinstance(score, numbers.Real) or not 0 <= float(score) <= 100:
@@ -151,7 +184,7 @@ class FunctionJudge(_ModelJudge):
                 f"The judge {self.name} returned {result!r}. Return 0 to 100, True or False.",
                 quoted=repr(result),
             )
-        return Assessment(float(score), f"Scored by {self.name}.", {})
+        return float(score)
 
 
 def choose_judge(
@@ -171,7 +204,8 @@ def choose_judge(
         )
     if _takes_prompt_and_answer(choice):
         return FunctionJudge(choice, calls)
-    return RubricJudge(choice, rubrics, calls)
+    kind = YesNoJudge if settings.judge_method == "yes_no" else RubricJudge
+    return kind(choice, rubrics, calls)
 
 
 def _takes_prompt_and_answer(function: Any) -> bool:

@@ -31,6 +31,7 @@ class Rubrics:
         data = tomllib.loads(files("inms.ingest.judges").joinpath("rubrics.toml").read_text("utf-8"))
         built_in = {name: _parse(name, criteria) for name, criteria in data.items()}
         self._by_domain = dict(built_in)
+        self._chosen = frozenset(chosen)
         for domain, choice in chosen.items():
             if isinstance(choice, str) and choice not in built_in:
                 raise SettingsError(
@@ -41,6 +42,10 @@ class Rubrics:
 
     def of(self, domain: str) -> Rubric:
         return self._by_domain.get(domain, self._by_domain["general"])
+
+    def is_chosen(self, domain: str) -> bool:
+        """Whether the user set the rubric that this domain uses."""
+        return (domain if domain in self._by_domain else "general") in self._chosen
 
 
 def _parse(domain: str, criteria: Mapping[str, Any]) -> Rubric:
