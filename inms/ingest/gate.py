@@ -3,6 +3,7 @@
 import hashlib
 
 from inms.ingest.causes import explain
+from inms.ingest.judges.fingerprint import fingerprint
 from inms.ingest.judges.kinds import RubricJudge, choose_judge
 from inms.ingest.judges.rubrics import Rubrics
 from inms.limits import without_unstorable
@@ -29,13 +30,19 @@ class Gate:
 
     def use_judge(self, choice: object) -> None:
         self.judge = choose_judge(choice, self._settings, self._embedder, self.rubrics, self._calls)
+        is_built_in = choice is None or isinstance(choice, str)
+        self._judge_id = (
+            type(self.judge).__name__,
+            self.judge.name,
+            "" if is_built_in else fingerprint(choice),
+        )
 
     def threshold(self, domain: str) -> float:
         return self._settings.threshold_for(domain)
 
     def id(self, domain: str) -> str:
         """Identifies the judge, the rubric and the threshold together."""
-        return _digest((self.judge.name, self.rubrics.of(domain), self.threshold(domain)))
+        return _digest((self._judge_id, self.rubrics.of(domain), self.threshold(domain)))
 
     def rubric_version(self, domain: str) -> str | None:
         return _digest(self.rubrics.of(domain)) if isinstance(self.judge, RubricJudge) else None
