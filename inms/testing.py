@@ -28,7 +28,7 @@ class ScriptedJudge:
         self.calls.append((pair["question"], pair["answer"]))
         score = self.score(pair["question"], pair["answer"]) if callable(self.score) else self.score
         if not (criteria := _CRITERION.findall(request)):
-            return f"Correct: {'Yes' if score >= 75 else 'No' if score <= 25 else 'Unsure'}\nPersonal: No"
+            return f"Verdict: {'Yes' if score >= 75 else 'No' if score <= 25 else 'Unsure'}\nPersonal: No"
         ranges = {name: [float(points) * score / 100] * 2 for name, points in criteria}
         return json.dumps(ranges | {"reason": "Scripted."})
 

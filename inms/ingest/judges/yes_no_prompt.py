@@ -14,18 +14,19 @@ from inms.types import Assessment
 # All that is constant comes first, so that a provider can cache it.
 _INSTRUCTIONS = (
     "Check a question and its answer. Reply with these two lines and nothing else:\n"
-    "Correct: Yes, No or Unsure\n"
+    "Verdict: Yes, No or Unsure\n"
     "Personal: Yes or No\n\n"
-    "A pair is personal if it holds one person's own data, or is true only for the person who asked.\n"
+    "The verdict says whether the answer is correct. Personal is Yes if the answer holds one person's own data, "
+    "such as their account, orders or health, or is true only for the person who asked.\n"
 )
-# A score between these is too doubtful to act on.
-DOUBTFUL = (20, 80)
+# A score between these is too doubtful to act on. A wider band hands the rubric pairs that the odds get right.
+DOUBTFUL = (30, 70)
 
 _CHANCE = {"yes": 1.0, "unsure": 0.5, "no": 0.0}
 # "No doubt it is right" is no verdict, and nor is an echo of the choices.
 _WORD = r"(yes|no|unsure)\b(?![ ]*+(?!personal)\w|[ ,/|]+(?:yes|no|unsure)\b)"
 # Only the opening counts, since a verdict further on may be quoted from the pair.
-_OPENING = r"\A(?:\s*```(?:json|text))?[\W\d_]*+(?:correct\W*+)?"
+_OPENING = r"\A(?:\s*```(?:json|text))?[\W\d_]*+(?:(?:verdict|correct)\W*+)?"
 _CORRECT = re.compile(_OPENING + _WORD, re.IGNORECASE)
 _PERSONAL = re.compile(rf"{_OPENING}(?:yes|no|unsure)[^\n]*?[\W\d_]*+personal\W*+{_WORD}", re.IGNORECASE)
 _NOT_A_LETTER = re.compile("[^a-z]")
