@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from inms.text.contrasts import ask_different_things
+from inms.text.stems import STOP_WORDS, stem
 from inms.text.templates import without_template
 from inms.text.words import UNSPACED
 
@@ -18,22 +20,10 @@ _PUNCTUATION = ".,;:!?\"'，。！？"
 _LETTERS = rf"[^\W{UNSPACED}]+"
 _TOKEN = re.compile(rf"[{UNSPACED}]|(?:(?<!\S)-(?=\d))?{_LETTERS}(?:[.,:'](?=\d|t\b){_LETTERS})*|[.!?:\n]")
 _SENTENCE_ENDS = frozenset(".!?:\n")
-_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|(?<!s)s|e)$")
 _CODE_SIGN = re.compile(r" -+[^\W\d]|[|=<>{}\[\]$\\/_`]|\w\(")
 _CODE_SIGNS_A_WORD = 0.15
 _NEGATIONS = frozenset("no not never none cannot nor neither without false 不 没 無 无 非 否".split())  # noqa: SIM905
 _ORDER_WORDS = frozenset("after before first from next than then until 先 后 再".split())  # noqa: SIM905
-_STOP_WORDS = frozenset(
-    """
-    a about also an and any are as at be because been both but by can could did do does each for from had has have
-    he her here his how i if in into is it its just ll m may me my of or our please re s she should so some than
-    that the their them then there these they this those to us ve was we were what when where which while who whom
-    why will with would you your
-    according again basically brief briefly currently essentially know known overall recap restate short simply sum
-    summarise summarize summary tell
-    的 了 是 在 和 吗 呢 吧 么 什 我 你 请
-    """.split()  # noqa: SIM905
-)
 
 
 class ContentWords(NamedTuple):
@@ -71,8 +61,8 @@ def content_words(text: str) -> ContentWords:
         elif any(map(str.isdigit, word)):
             order.append(word)
             numbers.add(word)
-        elif is_name or not (word in _SENTENCE_ENDS or word in _STOP_WORDS):
-            order.append(_ENDING.sub("", word))
+        elif is_name or not (word in _SENTENCE_ENDS or word in STOP_WORDS):
+            order.append(stem(word))
             names.update(order[-1:] if is_name else ())
     # If a text has only stop words, such as "May.", keep them.
     said = tuple(dict.fromkeys(order or (() if negated else every)))
@@ -90,7 +80,7 @@ def is_code(text: str) -> bool:
 
 
 def is_same_question(first: str, second: str, cosine: float, least: float) -> bool:
-    """Embeddings hardly tell "server 1" from "server 2", so names, numbers, their order and negation must agree."""
+    """Embeddings hardly tell "server 1" from "server 2", or "on" from "off", so the words must agree too."""
     questions = without_template([first, second])
     one, other = map(content_words, questions or (first, second))
     if questions and one.words != other.words:
@@ -103,6 +93,7 @@ def is_same_question(first: str, second: str, cosine: float, least: float) -> bo
         and other.names_and_numbers <= one.words
         and one.negated == other.negated
         and one.order_of(one.names_and_numbers) == other.order_of(one.names_and_numbers)
+        and not ask_different_things(*(questions or (first, second)))
     )
 
 
