@@ -111,6 +111,7 @@ class PoolSettings(BaseModel):
     threshold: Threshold = 50
     thresholds: dict[str, Threshold] = {}
     rubrics: dict[str, str | dict[str, Any]] = {}
+    judge_method: Annotated[Literal["rubric", "yes_no"], AnySpelling] = "rubric"
     judge_timeout: Seconds = 120
     judge_workers: int = Field(default=2, ge=1, le=64)
     judge_calls_per_day: int | None = Field(default=None, ge=0)
@@ -125,6 +126,9 @@ class PoolSettings(BaseModel):
     holdout: float = Field(default=0, ge=0, le=0.5)
 
     monitor_text: bool = False
+
+    def threshold_for(self, domain: str) -> float:
+        return self.thresholds.get(domain, self.threshold)
 
 
 class RunSettings(BaseModel):
