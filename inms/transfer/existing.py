@@ -8,7 +8,7 @@ from sqlalchemy import exists, select
 from inms.ledger.database import Database
 from inms.ledger.tables import pairs
 from inms.text.fingerprints import fingerprint
-from inms.types import Pair
+from inms.types import QUESTION, Pair
 
 Key: TypeAlias = tuple[str, str, str, str]
 ImportStatus: TypeAlias = Literal[
@@ -17,7 +17,7 @@ ImportStatus: TypeAlias = Literal[
 
 # These were never judged, so an import may offer them again.
 UNJUDGED_STATUSES = ("failed", "skipped")
-_HELD = pairs.c.id, pairs.c.status, pairs.c.reviewer
+_HELD = pairs.c.id, pairs.c.status, pairs.c.reviewer, pairs.c.refuted
 
 
 class Outcome(NamedTuple):
@@ -32,11 +32,12 @@ class StoredMemory(NamedTuple):
     id: str
     status: str
     reviewer: str | None = None
+    refuted: bool = False
 
     @property
     def rejected_by_judge(self) -> bool:
-        """Another judge, or none, may overturn that. A reviewer's rejection holds under any judge."""
-        return self.status == "rejected" and not self.reviewer
+        """Another judge, or none, may overturn that. A rejection by a reviewer, a check or feedback holds."""
+        return self.status == "rejected" and not self.reviewer and not self.refuted
 
     def outcome(self) -> Outcome:
         if self.status in ("forgotten", "retracted", "rejected"):
@@ -53,7 +54,7 @@ class ExistingMemories:
         self._database = database
 
     def is_empty(self) -> bool:
-        return not self._database.value(select(exists().select_from(pairs)))
+        return not self._database.value(select(exists().where(pairs.c.kind != QUESTION)))
 
     def by_id(self, ids: Collection[str]) -> dict[str, StoredMemory]:
         query = select(*_HELD).where(self._database.among(pairs.c.id, list(ids)))

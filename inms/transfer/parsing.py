@@ -8,7 +8,8 @@ from typing import TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 
 from inms.errors import InputError
-from inms.transfer.format import VERSION, AnyEntry, End, Entry, Memory, Start
+from inms.transfer.format import VERSION, AnyEntry, End, Entry, Feedback, Memory, Run, Start
+from inms.transfer.upgrading import add_verification
 
 Kind = TypeVar("Kind", bound=Entry)
 
@@ -56,6 +57,8 @@ class Export:
         self.digest = digest.hexdigest()
         self.policy = self.all(Start)[0].policy
         self.memories = self.all(Memory)
+        if self.all(Start)[0].version == 1:
+            add_verification(self.memories, self.all(Run), self.all(Feedback))
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return cast(list[Kind], self._entries[kind])

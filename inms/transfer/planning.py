@@ -22,8 +22,6 @@ from inms.types import COMMON_SPACE, Pair, Submission
 # How the audit trail marks an import into an empty pool, so that one which was cut short can go on.
 BEGUN, FINISHED = "first import begun", "first import finished"
 
-_WITHDRAWN = ("retracted", "superseded")
-
 
 class Plan:
     """Each of the export's memories, by its position, is in `settled`, in `restored` or in `offered`.
@@ -111,9 +109,10 @@ class Plan:
             return Outcome("duplicate", id=held.id) if held.status == memory.status else held.outcome()
         if barred := self._barred.get(memory.space):
             return Outcome("refused", barred)
-        if not self.keeps_verdicts and memory.status != "accepted":
-            remedy = "--trusted in place of --judge" if self._judge_again else "--trusted"
-            return Outcome("rejected", f"Its status is {memory.status}, which only {remedy} brings in.")
+        if not self.keeps_verdicts and (memory.status != "accepted" or memory.refuted):
+            remedy = "--trusted, with no --judge, --check or --share," if self._judge_again else "--trusted"
+            status = "withdrawn" if memory.refuted else memory.status
+            return Outcome("rejected", f"Its status is {status}, which only {remedy} brings in.")
         return None
 
     def _screened(self, memory: Memory) -> Memory | Outcome:
@@ -136,14 +135,26 @@ class Plan:
         return replace(memory, **changed) if changed else memory  # type: ignore[arg-type]
 
     def _place(self, screened: dict[int, Memory], in_file: set[str]) -> None:
-        """Match memories against duplicates. A withdrawn one leaves its fingerprint to a duplicate in the same file."""
+        """Match memories against duplicates.
+
+        A pool can hold the same text twice, as when a correction repeats another answer. Both are then restored, and
+        the fingerprint goes to the newest that is in use.
+        """
         keys = {position: key_of(memory.pair()) for position, memory in screened.items()}
         taken: dict[Key, StoredMemory] = self._existing.by_key(list(keys.values()))
         texts = {entry.version: entry.text for entry in self.export.all(Instructions)}
-        for position in sorted(screened, key=lambda at: (screened[at].status in _WITHDRAWN, at)):
+        by_claim = sorted(
+            screened, key=lambda at: (_is_withdrawn(screened[at]), screened[at].status != "accepted", -at)
+        )
+        for position in by_claim if self.keeps_verdicts else screened:
             memory, key = screened[position], keys[position]
             existing = taken.get(key)
-            if existing and existing.id in in_file and memory.status in _WITHDRAWN:
+            if (
+                self.keeps_verdicts
+                and existing
+                and existing.id in in_file
+                and (_is_withdrawn(memory) or existing.status == "accepted")
+            ):
                 self.restored[position] = memory, retired_fingerprint(key[0], memory.id)
             elif existing and (self.keeps_verdicts or existing.status not in UNJUDGED_STATUSES):
                 self.settled[position] = existing.outcome()
@@ -155,7 +166,7 @@ class Plan:
 
     def _note_differences(self, held: dict[str, StoredMemory], screened: dict[int, Memory]) -> None:
         memories = self.export.memories
-        withdrawn = [memory.id for memory in memories if memory.status in _WITHDRAWN]
+        withdrawn = [memory.id for memory in memories if _is_withdrawn(memory)]
         withdrawn += (entry.id for entry in self.export.all(Forgotten))
         if shared := [id for id in withdrawn if id in held and held[id].status == "accepted"]:
             self.notes.append(
@@ -166,8 +177,16 @@ class Plan:
             self.notes.append(f"Memories from which secrets or personal data were taken out: {redacted:,}.")
 
 
+def _is_withdrawn(memory: Memory) -> bool:
+    return memory.refuted or memory.status in ("retracted", "superseded")
+
+
 def _for_the_gate(pair: Pair, instructions: dict[str, str]) -> PairToImport:
-    """Sets `common`, since the exporting pool already checked that a pair with no tenant is meant for everyone."""
+    """Only this pool's gate may verify the pair, and a correction is offered as an ordinary answer.
+
+    Sets `common`, since the exporting pool already checked that a pair with no tenant is meant for everyone.
+    """
+    pair = replace(pair, verification="none", corrects=None, plausibility=None)
     text = instructions.get(pair.instructions or "")
     return PairToImport(pair, Submission(common=True, instructions=text, from_file=True))
 

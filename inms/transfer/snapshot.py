@@ -17,6 +17,8 @@ Kind = TypeVar("Kind", bound=form.Entry)
 
 _PAGE = 500
 _MEMORIES = select(*(pairs.c[name] for name in form.Memory.columns()))
+_IS_MEMORY = (pairs.c.kind + "").in_(KINDS)
+_IN_USE = (pairs.c.status == "accepted") & ~pairs.c.refuted
 _LIMITS = ("audience", "sharing", "expires_at")
 _IN_BRIEF = select(
     *(
@@ -54,8 +56,8 @@ class Snapshot:
         self.left_out: Counter[str] = Counter()
         self.ids: list[str] = []
         self._instructions = set()
-        kept = pairs.c.status == "accepted" if selection.in_use else pairs.c.status != "forgotten"
-        for row in connection.execute(_IN_BRIEF.where(*matching, kept, (pairs.c.kind + "").in_(KINDS))):
+        kept = _IN_USE if selection.in_use else pairs.c.status != "forgotten"
+        for row in connection.execute(_IN_BRIEF.where(*matching, kept, _IS_MEMORY)):
             if cause := _cause_to_leave_out(row, selection):
                 self.left_out[cause] += 1
             else:
@@ -86,7 +88,7 @@ class Snapshot:
         conflicts = self._all(form.Conflict, tables.conflicts)
         yield from (conflict for conflict in conflicts if {conflict.older_id, conflict.newer_id} <= ids)
         if self._is_whole:
-            yield from self._all(form.Forgotten, pairs, pairs.c.status == "forgotten", pairs.c.kind != "step")
+            yield from self._all(form.Forgotten, pairs, pairs.c.status == "forgotten", _IS_MEMORY)
             yield from self._all(form.Run, tables.runs)
             yield from self._all(form.RunAlias, tables.run_aliases)
             yield from self._all(form.Feedback, feedback)

@@ -39,9 +39,13 @@ def submit_all(worker: Worker, offered: Sequence[PairToImport], advance: Progres
 def _judged(worker: Worker, batch: Sequence[PairToImport], advance: Progress) -> list[Verdict]:
     writers = defaultdict(list)
     for pair, submission in batch:
-        writers[submission, pair.author, pair.domain, pair.tenant, pair.space, pair.unreviewed].append(pair)
+        # A check need not be hashable.
+        terms = submission._replace(check=None), id(submission.check)
+        writer = pair.author, pair.domain, pair.tenant, pair.space, pair.unreviewed
+        writers[terms, writer].append(PairToImport(pair, submission))
     futures: dict[str, Future[Verdict]] = {}
-    for (submission, *_), pairs in writers.items():
+    for offered in writers.values():
+        pairs, submission = [each.pair for each in offered], offered[0].submission
         futures |= zip((pair.id for pair in pairs), worker.judge_later(pairs, submission), strict=True)
     reported = 0
     while reported < len(futures):

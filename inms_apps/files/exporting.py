@@ -46,10 +46,16 @@ def write_table(snapshot: Snapshot, file: TextIO) -> None:
     # Without the mark, Excel reads the file in the machine's code page.
     file.write("\ufeff")
     writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-    writer.writerow([*_COPIED, "common", "created_at", OWN_ID])
+    writer.writerow([*_COPIED, "common", "created_at", "verification", OWN_ID])
     for memory in snapshot.memories():
         common, created_at = str(memory.tenant is None).lower(), as_datetime(memory.created_at).isoformat()
-        cells = [*(getattr(memory, name) for name in _COPIED), common, created_at, memory.id]
+        cells = [
+            *(getattr(memory, name) for name in _COPIED),
+            common,
+            created_at,
+            memory.verification,
+            memory.id,
+        ]
         writer.writerow("" if cell is None else guarded(str(cell)) for cell in cells)
 
 
