@@ -7,6 +7,14 @@ NumPy, so a command imports it only when it runs.
 from inms.admin.browsing import Browsing
 from inms.admin.counts import DAY, RECENT, SCORE_BAND, PoolCounts, Tally
 from inms.admin.pool_admin import PoolAdmin, open_snapshot
+from inms.admin.verifying import (
+    FeedbackResult,
+    correction_result,
+    feedback_effect,
+    give_feedback,
+    make_correction,
+    quality_score,
+)
 from inms.ingest.admission import new_pair
 from inms.ingest.form_checks import injection_target
 from inms.ledger.opening import has_ledger
@@ -26,6 +34,7 @@ __all__ = [
     "SCORE_BAND",
     "Browsing",
     "Export",
+    "FeedbackResult",
     "Importer",
     "OperatorPool",
     "Outcome",
@@ -38,10 +47,15 @@ __all__ = [
     "Snapshot",
     "Tally",
     "TextEmbedder",
+    "correction_result",
     "dry_run_importer",
+    "feedback_effect",
+    "give_feedback",
     "has_ledger",
     "injection_target",
     "is_export",
+    "make_correction",
     "new_pair",
     "open_snapshot",
+    "quality_score",
 ]

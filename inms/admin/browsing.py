@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Executable, func, or_, select
 
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
-from inms.ledger.tables import AnyRow, guidance, lineage, pairs, runs, uses
+from inms.ledger.tables import IS_HELD, AnyRow, audit, guidance, lineage, pairs, runs, uses
 from inms.types import Record
 
 # Adding "" to a column stops SQLite from using an index on it, where another suits the query better.
@@ -43,6 +43,19 @@ class Browsing:
         query = select(pairs.c.id, _TOTAL).where(pairs.c.id.in_(children), _KEPT)
         total, rows = self._counted(query.order_by(pairs.c.created_at.desc()).limit(limit))
         return total, self.records([row.id for row in rows])
+
+    def held(self, ids: Sequence[str]) -> set[str]:
+        """Those of these memories that wait to be verified, under share="verified"."""
+        query = select(pairs.c.id).where(self._database.among(pairs.c.id, list(ids)), IS_HELD)
+        return {row.id for row in self._database.rows(query)}
+
+    def corrections_of(self, memory: Record, limit: int) -> list[Record]:
+        """Newest first. Only the audit trail names one that did not replace it, such as a single tenant's."""
+        events = select(audit.c.detail).where(audit.c.subject == memory.id, audit.c.action == "correction")
+        rows = self._database.rows(events.order_by(audit.c.id.desc()).limit(limit))
+        ids = dict.fromkeys([*(row.detail.get("memory") for row in rows), memory.superseded_by])
+        found = self.records([id for id in ids if id and id != memory.id])
+        return [record for record in found if record.verification == "correction"]
 
     def runs_shown(self, memory_id: str, limit: int) -> tuple[int, Sequence[AnyRow]]:
         """How many runs were shown this memory, and the latest of them."""

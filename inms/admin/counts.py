@@ -1,19 +1,21 @@
-"""The ledger's counts for charts. Each reads an index alone, or a bounded number of rows."""
+"""The ledger's counts for charts. All but `by_verification` read an index alone, or a bounded number of rows."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Subquery, Table, cast, func, select
 
 from inms.ledger.database import Database
 from inms.ledger.tables import guidance, judge_calls, lineage, pairs, rankers, runs, uses
+from inms.types import KINDS, VERIFICATIONS
 
 DAY = 86_400
 SCORE_BAND = 5
 RECENT = 5_000
 
 # Adding "" makes SQLite use the one index that holds every column which a count needs.
-_NOT_A_STEP = pairs.c.kind + "" != "step"
+_IS_MEMORY = (pairs.c.kind + "").in_(KINDS)
 
 
 class Tally(NamedTuple):
@@ -40,8 +42,17 @@ class PoolCounts:
         """The whole pool by author, domain, kind and status."""
         keys = (pairs.c.author, pairs.c.domain, pairs.c.kind, pairs.c.status)
         sums = (func.count(), func.count(pairs.c.score), func.coalesce(func.sum(pairs.c.score), 0))
-        rows = self._database.rows(select(*keys, *sums).where(_NOT_A_STEP).group_by(*keys))
+        rows = self._database.rows(select(*keys, *sums).where(_IS_MEMORY).group_by(*keys))
         return [Tally(*row) for row in rows if row.status != "forgotten"]
+
+    def by_verification(self, domain: str | None = None, kinds: Sequence[str] = KINDS) -> dict[str, int]:
+        """The accepted memories, by how they were verified."""
+        query = select(pairs.c.verification, func.count()).where(
+            pairs.c.status + "" == "accepted", (pairs.c.kind + "").in_(kinds), *_in(pairs, domain)
+        )
+        return dict.fromkeys(VERIFICATIONS, 0) | dict(
+            self._database.rows(query.group_by(pairs.c.verification))
+        )
 
     def oldest(self, status: str, domain: str | None) -> float | None:
         query = select(func.min(pairs.c.created_at)).where(pairs.c.status == status, *_in(pairs, domain))
@@ -114,7 +125,7 @@ class PoolCounts:
         self, first_day: int, domain: str | None, key: ColumnElement[Any], *only: ColumnElement[bool]
     ) -> Counter[tuple[int, str]]:
         query = select(key, pairs.c.status, func.count()).where(
-            _NOT_A_STEP, pairs.c.created_at >= first_day * DAY, *_in(pairs, domain), *only
+            _IS_MEMORY, pairs.c.created_at >= first_day * DAY, *_in(pairs, domain), *only
         )
         rows = self._database.rows(query.group_by(key, pairs.c.status))
         return Counter({(place, status): count for place, status, count in rows if status != "forgotten"})

@@ -23,6 +23,7 @@ from inms_apps.cli import (
     reviewing,
     spaces,
     trajectories,
+    verifying,
     writing,
 )
 from inms_apps.cli.output import say
@@ -43,10 +44,11 @@ SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
         "import": importing.import_file,
         "export": exporting.export,
         "remember": writing.remember,
-        "feedback": writing.feedback,
         "mcp": writing.mcp,
     },
     "Correct": {
+        "feedback": verifying.feedback,
+        "correct": verifying.correct,
         "review": reviewing.review,
         "conflicts": reviewing.conflicts,
         "retract": removing.retract,

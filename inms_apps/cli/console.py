@@ -33,7 +33,8 @@ def ui(
     if path is None and not has_ledger(pool_settings(None)):
         # The console may be opened before the first agent has run. This is the pool that agents would make.
         open_pool(None, create=True).close()
-    with open_pool(path) as pool:
+    # A correction needs no judge, and the pairs that wait for one are left to their writers.
+    with open_pool(path, judge="none") as pool:
         console = Console(pool, port)
         if as_json:
             print_json({"address": console.address})

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from inms.errors import InputError
+from inms_apps.cli.checks import CheckOption, Share, ShareOption, check_named
 from inms_apps.cli.common import DryRunOption, JsonOption, PathOption, name_option, open_pool
 from inms_apps.cli.identity import CommonOption, JudgeOption, judge_named, run_settings
 from inms_apps.cli.output import print_json, say
 from inms_apps.judges import BUILT_IN_JUDGES
 
 if TYPE_CHECKING:
-    from inms_apps.files.importing import Account, ExportImport, PairsImport, Writer
+    from inms_apps.files.importing import Account, ExportImport, GateOptions, PairsImport, Writer
     from inms_apps.files.reading import Source
 
 _AUTHOR = "import"
@@ -40,6 +43,8 @@ def import_file(
         bool, Option("--trusted", help="Ask no judge, and believe an export. Secrets are still screened.")
     ] = False,
     judge: JudgeOption = None,
+    check: CheckOption = None,
+    share: ShareOption = Share.ALL,
     agent: Annotated[
         str | None, name_option(f"The author. By default each row's, or {_AUTHOR}.", "--agent", "--author")
     ] = None,
@@ -63,11 +68,12 @@ def import_file(
     """Fill the pool from a file of pairs, or an export.
 
     Each row that is not taken is named by its line, and running it again doubles nothing. Exits with 1 if a row
-    was refused or could not be judged; one that the judge rejects is no error.
+    was refused or could not be judged; one that the judge or the check rejects is no error.
     """
     from inms.admin import dry_run_importer
     from inms.settings import given, pool_settings
     from inms_apps.files.contents import ReadOptions
+    from inms_apps.files.importing import GateOptions
     from inms_apps.files.reading import Source
 
     if trusted and judge is not None:
@@ -78,7 +84,8 @@ def import_file(
     columns = given(named | {"author": author_column, "domain": domain_column})
     writer = _writer(given({"author": agent, "domain": domain, "tenant": tenant, "space": space}), common)
     source = Source(file, ReadOptions(columns=columns, encoding=encoding, sheet=sheet))
-    job = _job(source, writer, bool(columns), trusted=trusted, judge_again=judge is not None)
+    gate = GateOptions(check_named(check), share is Share.VERIFIED)
+    job = _job(source, writer, gate, bool(columns), trusted=trusted, judge_again=judge is not None)
     told = len(job.account.notes)
     for note in job.account.notes:
         say(note, err=True)
@@ -89,7 +96,9 @@ def import_file(
         with dry_run_importer(chosen) as importer:
             job.run(importer)
     elif job.size or source.is_export:
-        _run(job, path, "none" if trusted else judge_named(judge))
+        # What a check prints must not mix with the report.
+        with redirect_stdout(sys.stderr):
+            _run(job, path, "none" if trusted else judge_named(judge))
     for note in job.account.notes[told:]:
         say(note, err=True)
     _print_account(source.name, job.account, dry_run, as_json)
@@ -119,7 +128,9 @@ def _writer(given: dict[str, str], common: bool) -> Writer:
     return Writer(given=given, defaults=defaults | tenant, common=chosen.common)
 
 
-def _job(source: Source, writer: Writer, names_columns: bool, **choices: bool) -> PairsImport | ExportImport:
+def _job(
+    source: Source, writer: Writer, gate: GateOptions, names_columns: bool, **choices: bool
+) -> PairsImport | ExportImport:
     from inms_apps.files.fields import SHAPES
     from inms_apps.files.importing import ExportImport, PairsImport
 
@@ -129,7 +140,7 @@ def _job(source: Source, writer: Writer, names_columns: bool, **choices: bool) -
                 f"{source.name} is an export, whose memories keep their own author, domain, tenant and space. "
                 "Drop the options that name those, or columns."
             )
-        return ExportImport(source.export(), **choices)
+        return ExportImport(source.export(), gate, **choices)
     contents = source.contents()
     if contents.unreadable and not contents.rows:
         place, reason = contents.unreadable[0]
@@ -138,7 +149,7 @@ def _job(source: Source, writer: Writer, names_columns: bool, **choices: bool) -
         raise InputError(f"Every question in {source.name} has an image or a file, which a pool cannot hold.")
     if not contents.rows:
         raise InputError(f"{source.name} holds no pairs. Add rows with {SHAPES}, or messages.")
-    return PairsImport(contents, writer, trusted=choices["trusted"])
+    return PairsImport(contents, writer, gate, trusted=choices["trusted"])
 
 
 def _run(job: PairsImport | ExportImport, path: Path | None, judge: object) -> None:

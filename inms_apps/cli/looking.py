@@ -112,6 +112,8 @@ def list_records(
 
 def show(id: MemoryId, path: PathOption = None, as_json: JsonOption = False) -> None:
     """Show one memory whole, with its provenance."""
+    from inms.admin import quality_score
+
     with open_pool(path) as pool:
         record = existing(pool, id)
         instructions = record.instructions and pool.instructions(record.instructions)
@@ -120,6 +122,8 @@ def show(id: MemoryId, path: PathOption = None, as_json: JsonOption = False) -> 
         print_json(data)
         return
     ranges = {name: f"{low:g} to {high:g}" for name, (low, high) in record.ranges.items()}
+    if quality_score(record) is None:
+        data["relevance"] = data.pop("score")
     last = ("confidence", "evidence", "conflicts", "mark", "prompt", "answer")
     texts = {name: data.pop(name) for name in last}
     print_fields(data | {"ranges": ranges} | texts)
@@ -127,8 +131,12 @@ def show(id: MemoryId, path: PathOption = None, as_json: JsonOption = False) -> 
 
 def stats(path: PathOption = None, as_json: JsonOption = False) -> None:
     """Count what the pool holds, and what is waiting."""
+    from inms.admin import PoolAdmin
+
     with open_pool(path) as pool:
         figures = asdict(pool.stats())
+        verification = PoolAdmin(pool).counts.by_verification(kinds=["pair"])
+    figures = {"pairs": figures["pairs"], "verification": verification} | figures
     if as_json:
         print_json(figures)
     else:

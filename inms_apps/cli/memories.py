@@ -1,4 +1,4 @@
-"""Memories as the commands print them: always with their mark."""
+"""Memories as the commands print them: always with their verification and their mark."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -14,14 +14,27 @@ def as_data(memory: Hit | Record) -> dict[str, Any]:
 
 def print_records(records: Iterable[Record], *, empty: str) -> None:
     rows = (
-        (r.id, r.created_at.astimezone().date(), r.author, r.domain, r.tenant, r.mark, r.prompt)
+        (
+            r.id,
+            r.created_at.astimezone().date(),
+            r.author,
+            r.domain,
+            r.tenant,
+            r.verification,
+            r.mark,
+            r.prompt,
+        )
         for r in records
     )
-    print_table(("Id", "Date", "Author", "Domain", "Tenant", "Mark", "Prompt"), rows, empty=empty)
+    print_table(
+        ("Id", "Date", "Author", "Domain", "Tenant", "Verification", "Mark", "Prompt"), rows, empty=empty
+    )
 
 
 def print_memories(memories: Sequence[Hit | Record], *, empty: str = "") -> None:
     """Each with its whole text."""
+    from inms.admin import quality_score
+
     if not memories:
         say(empty)
     for memory in memories:
@@ -29,7 +42,8 @@ def print_memories(memories: Sequence[Hit | Record], *, empty: str = "") -> None
             "author": memory.author,
             "domain": memory.domain,
             "space": memory.space,
-            "score": memory.score,
+            "verification": memory.verification,
+            "score": quality_score(memory),
         }
         about |= {"similarity": memory.similarity} if isinstance(memory, Hit) else {"tenant": memory.tenant}
         print_fields(

@@ -10,7 +10,7 @@ from inms_apps.cli.common import ByOption, JsonOption, LimitOption, MemoryId, Pa
 from inms_apps.cli.memories import as_data, print_memories
 from inms_apps.cli.output import first_of, print_json, report, say
 
-review = Typer(help="Approve, edit or reject what waits to be shared.", no_args_is_help=True)
+review = Typer(help="Review what waits to be shared, and find answers to check.", no_args_is_help=True)
 conflicts = Typer(help="Settle answers that clash.", no_args_is_help=True)
 
 
@@ -23,6 +23,25 @@ def queue(limit: LimitOption = 20, path: PathOption = None, as_json: JsonOption 
         print_json([as_data(record) for record in waiting])
     else:
         print_memories(waiting, empty="Nothing waits for review.")
+
+
+@review.command()
+def suggestions(
+    domain: Annotated[str | None, Option(metavar="NAME", help="Only this domain's.")] = None,
+    limit: LimitOption = 20,
+    path: PathOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the unverified pairs most worth checking.
+
+    Answer each with `inms feedback` or `inms correct`.
+    """
+    with open_pool(path) as pool:
+        found = first_of(pool.review.suggestions(limit + 1, domain=domain), limit)
+    if as_json:
+        print_json([as_data(record) for record in found])
+    else:
+        print_memories(found, empty="There are no unverified pairs.")
 
 
 @review.command()

@@ -2,14 +2,14 @@
 
 import sys
 from contextlib import redirect_stdout
-from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from inms.errors import import_extra
 from inms.types import OPERATOR
-from inms_apps.cli.common import ByOption, JsonOption, PathOption, open_pool
+from inms_apps.cli.checks import CheckOption, Share, ShareOption, check_named
+from inms_apps.cli.common import JsonOption, PathOption, open_pool
 from inms_apps.cli.identity import (
     AgentOption,
     CommonOption,
@@ -20,20 +20,14 @@ from inms_apps.cli.identity import (
     TenantOption,
     UnreviewedOption,
     UserOption,
-    agent_of,
     judge_named,
     run_settings,
 )
-from inms_apps.cli.output import print_fields, print_json, report
+from inms_apps.cli.output import print_fields, print_json
 
 _KEPT = ("accepted", "duplicate", "review")
 # The first recall may have to download the embedder.
 _MCP_TIMEOUT = 120
-
-
-class Thumb(StrEnum):
-    GOOD = "good"
-    BAD = "bad"
 
 
 def remember(
@@ -53,6 +47,8 @@ def remember(
     ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The model that wrote the answer.")] = None,
     judge: JudgeOption = None,
+    check: CheckOption = None,
+    share: ShareOption = Share.ALL,
     path: PathOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -70,6 +66,7 @@ def remember(
         role=role,
         confidence=confidence,
         evidence=evidence,
+        check=check_named(check),
     )
     # INMS_COMMON yields to a tenant, as for a plugin; --common with one is a contradiction.
     writing = chosen.write_options()
@@ -81,27 +78,15 @@ def remember(
             "user": user,
         }
     )
-    with open_pool(path, create=True, judge=judge_named(judge)) as pool:
-        verdict = agent_of(pool, chosen).remember(prompt, answer, **writing)
+    # What a check prints must not mix with the verdict.
+    with redirect_stdout(sys.stderr), open_pool(path, create=True, judge=judge_named(judge)) as pool:
+        writer = pool.agent(**chosen.agent_options() | {"share": share.value})
+        verdict = writer.remember(prompt, answer, **writing)
     if as_json:
         print_json(verdict)
     else:
-        print_fields({"status": verdict.status, "id": verdict.id, "reason": verdict.reason})
+        print_fields({name: getattr(verdict, name) for name in ("status", "id", "verification", "reason")})
     raise Exit(0 if verdict.status in _KEPT else 1)
-
-
-def feedback(
-    id: Annotated[str, Argument(help="A memory's or a run's id.")],
-    thumb: Annotated[Thumb, Argument(case_sensitive=False, help="How it turned out.")],
-    by: ByOption = OPERATOR,
-    path: PathOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Say that a memory or a run was good, or bad."""
-    good = thumb is Thumb.GOOD
-    with open_pool(path) as pool:
-        pool.feedback(id, good, by=by)
-    report(as_json, {"id": id, "good": good}, f"Noted {id} as {thumb}.")
 
 
 def mcp(
@@ -120,8 +105,13 @@ def mcp(
     role: RoleOption = None,
     reads_unreviewed: UnreviewedOption = False,
     share: Annotated[
-        str | None, Option(metavar="reusable|all", help="'all' also shares private and dated answers.")
+        str | None,
+        Option(
+            metavar="reusable|verified|all",
+            help="'verified' holds each pair until something verifies it. 'all' also shares private and dated answers.",
+        ),
     ] = None,
+    check: CheckOption = None,
     read_only: Annotated[bool, Option("--read-only", help="Offer only recall and guidance.")] = False,
     judge: JudgeOption = None,
     path: PathOption = None,
@@ -140,6 +130,7 @@ def mcp(
         domain=domain,
         user=user,
         share=share,
+        check=check_named(check),
         domains=reads or None,
         common=common,
         space=space,

@@ -4,14 +4,14 @@ import reprlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from inms.admin import Export, Importer, Outcome, PairToImport, Progress, new_pair
 from inms.errors import InputError
 from inms.limits import checked_confidence, checked_name
 from inms.options import WriteOptions
-from inms.types import Submission
+from inms.types import Check, Submission
 from inms_apps.files.contents import Contents, Place, Row
 from inms_apps.files.fields import plain_name
 
@@ -25,6 +25,17 @@ class Writer:
     given: Mapping[str, str]
     defaults: Mapping[str, str]
     common: bool
+
+
+class GateOptions(NamedTuple):
+    """What `--check` and `--share verified` ask of each pair."""
+
+    check: Check | None = None
+    needs_verification: bool = False
+
+    def applied_to(self, offered: PairToImport) -> PairToImport:
+        pair = replace(offered.pair, share="verified") if self.needs_verification else offered.pair
+        return PairToImport(pair, offered.submission._replace(check=self.check))
 
 
 class NotTaken(NamedTuple):
@@ -52,7 +63,7 @@ class Account:
 
 
 class PairsImport:
-    def __init__(self, contents: Contents, writer: Writer, *, trusted: bool) -> None:
+    def __init__(self, contents: Contents, writer: Writer, gate: GateOptions, *, trusted: bool) -> None:
         self.account = Account(notes=[*contents.notes, *_notes_on(contents, writer)])
         self._trusted = trusted
         self._rows: list[Row] = []
@@ -62,7 +73,7 @@ class PairsImport:
         has_tenants = any("tenant" in row.about for row in contents.rows)
         for row in contents.rows:
             try:
-                self._offered.append(_offered(row, writer, has_tenants))
+                self._offered.append(gate.applied_to(_offered(row, writer, has_tenants)))
                 self._rows.append(row)
             except InputError as error:
                 self.account.add(row.place, Outcome("refused", str(error)))
@@ -90,16 +101,19 @@ class PairsImport:
 
 
 class ExportImport:
-    def __init__(self, export: Export, *, trusted: bool, judge_again: bool) -> None:
+    def __init__(self, export: Export, gate: GateOptions, *, trusted: bool, judge_again: bool) -> None:
         self.account = Account()
         self.size = len(export.memories)
         self._export = export
-        self._choices = {"trusted": trusted, "judge_again": judge_again}
+        self._gate = gate
+        # A restored memory does not pass the gate, so it would meet no check.
+        self._choices = {"trusted": trusted, "judge_again": judge_again or gate != GateOptions()}
         for line, reason in export.unreadable:
             self.account.add(Place(line), Outcome("refused", reason))
 
     def run(self, importer: Importer, advance: Progress = lambda count: None) -> None:
         plan = importer.plan(self._export, **self._choices)
+        plan.offered = {position: self._gate.applied_to(each) for position, each in plan.offered.items()}
         if plan.offered and not plan.takes_rules and not self._choices["judge_again"]:
             self.account.notes.append(
                 "This pool holds other memories, so the file's go through its gate. "
