@@ -14,7 +14,16 @@ from inms.admin import PoolAdmin
 from inms.plugin import report
 from inms_apps.console.forms import Fields, parsed
 from inms_apps.console.guard import Guard
-from inms_apps.console.pages import access, memories, overview, retraction, review, teaching, trial
+from inms_apps.console.pages import (
+    access,
+    memories,
+    overview,
+    retraction,
+    review,
+    teaching,
+    trial,
+    verification,
+)
 from inms_apps.console.rendering import problem
 
 _YEAR = 365 * 86_400
@@ -34,7 +43,7 @@ def create_app(pool: SharedMemory, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.pool = pool
     app.state.location = PoolAdmin(pool).location
-    for part in (overview, teaching, memories, trial, review, retraction, access):
+    for part in (overview, teaching, memories, trial, review, verification, retraction, access):
         app.include_router(part.router)
     app.post("/theme")(_set_theme)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))

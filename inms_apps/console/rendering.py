@@ -9,6 +9,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from inms.admin import quality_score
 from inms.types import as_datetime
 
 THEMES = ("auto", "light", "dark")
@@ -23,7 +24,15 @@ _NOTICES = {
     "restored": "The retraction is undone. What another retraction also took stays out.",
     "granted": "The grant is in force.",
     "revoked": "The grant is revoked.",
-    "rated": "Your feedback is counted.",
+    "verified": "Marked right. It is verified.",
+    "shared": "Marked right. It is verified, and agents are now shown it.",
+    "withdrawn": "Marked wrong. It is withdrawn, with its copies.",
+    "corrected": "The correction is saved, and has replaced the old answer.",
+}
+_WARNINGS = {
+    "noted": "Your feedback is counted, but it did not change what agents are shown.",
+    "waiting": "Marked right, but not shared yet. A program that has the pool's embedder will finish that.",
+    "redacted": "The correction is saved, but secrets or personal data were taken out. Check what is left.",
 }
 
 
@@ -47,6 +56,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         "here": url(request.scope["path"], **query) if request.method == "GET" else None,
         "theme": theme if theme in THEMES else "auto",
         "notice": _NOTICES.get(request.query_params.get("done", "")),
+        "warning": _WARNINGS.get(request.query_params.get("done", "")),
         "mistake": None,
     }
     return HTMLResponse(_templates.get_template(template).render(shell | values), status)
@@ -56,8 +66,8 @@ def problem(request: Request, status: int, message: str) -> HTMLResponse:
     return render(request, "problem.html", status, heading=HTTPStatus(status).phrase, message=message)
 
 
-def done(notice: str, path: str, *segments: str) -> RedirectResponse:
-    return RedirectResponse(url(path, *segments, done=notice), 303)
+def done(notice: str, path: str, *segments: str, **query: object) -> RedirectResponse:
+    return RedirectResponse(url(path, *segments, **query, done=notice), 303)
 
 
 def _moment(when: datetime | float, form: str = "%Y-%m-%d %H:%M") -> str:
@@ -80,5 +90,6 @@ _templates.globals.update(url=url, themes=THEMES)
 _templates.filters.update(
     moment=_moment,
     counted=_counted,
+    quality_score=quality_score,
     number=lambda value, form=",": "–" if value is None else format(value, form),
 )

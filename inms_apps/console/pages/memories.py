@@ -12,16 +12,16 @@ from pydantic import BaseModel, Field
 from inms import InputError, Record, SharedMemory
 from inms.admin import PoolAdmin
 from inms.limits import MAX_NAME_CHARS
-from inms.types import STATUSES, Status
-from inms_apps.console.forms import BY, Fields, Name, PageNumber, Pool, parsed
+from inms.types import STATUSES, VERIFICATIONS, Status, Verification
+from inms_apps.console.forms import Fields, Name, PageNumber, Pool, parsed
 from inms_apps.console.paging import Page
-from inms_apps.console.rendering import done, render, url
+from inms_apps.console.rendering import render, url
 
 router = APIRouter()
 
 _MOST_WORDS = 20
 _RELATED_SHOWN = 10
-_FILTERS = {"author", "domain", "tenant", "space", "label", "instructions"}
+_FILTERS = {"author", "domain", "tenant", "space", "label", "instructions", "verification"}
 
 
 class NotFoundError(InputError):
@@ -38,11 +38,8 @@ class _Search(BaseModel):
     space: Name | None = None
     label: Name | None = None
     instructions: Name | None = None
+    verification: Verification | None = None
     page: PageNumber = 1
-
-
-class _Rating(BaseModel):
-    good: bool
 
 
 @router.get("/memories")
@@ -71,6 +68,7 @@ def browse(request: Request, pool: Pool, fields: Fields) -> Response:
         query=search.model_dump(exclude={"page"}, exclude_defaults=True),
         found=Page.fetched(find, search.page),
         statuses=STATUSES,
+        verifications=VERIFICATIONS,
         # The tallies know nothing of words or of the other filters.
         counts=None if words or equal.keys() - {"author", "domain"} else counts,
         filtered=bool(words or equal),
@@ -93,17 +91,14 @@ def memory(request: Request, pool: Pool, id: str) -> Response:
         trust=pool.learning.trust(record.domain).get(record.author),
         instructions=record.instructions and pool.instructions(record.instructions),
         sources=browsing.records(record.sources[:100]),
+        is_held=bool(browsing.held([id])),
+        corrected=browsing.records([record.corrects] if record.corrects else []),
+        corrections=browsing.corrections_of(record, _RELATED_SHOWN),
         rivals=browsing.records(record.conflicts[:_RELATED_SHOWN]),
         derived=browsing.derived(id, _RELATED_SHOWN),
         uses=(browsing.runs_shown if record.kind == "pair" else browsing.guidance_from)(id, _RELATED_SHOWN),
         events=pool.audit(subject=id, limit=_RELATED_SHOWN),
     )
-
-
-@router.post("/memories/{id}/feedback")
-def rate(pool: Pool, id: str, fields: Fields) -> Response:
-    pool.feedback(stored(pool, id).id, parsed(_Rating, fields).good, by=BY)
-    return done("rated", "/memories", id)
 
 
 def stored(pool: SharedMemory, id: str) -> Record:

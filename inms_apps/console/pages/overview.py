@@ -73,6 +73,7 @@ def overview(request: Request, pool: Pool, fields: Fields) -> Response:
         view=view,
         domains=sorted({tally.domain for tally in everything}),
         counts=counts,
+        verification=census.by_verification(view.domain),
         stats=pool.stats(),
         authors=len({tally.author for tally in tallies if tally.status == "accepted"}),
         offered={outcome: by_day.total() for outcome, by_day in offered.items()},
@@ -133,7 +134,7 @@ def _learning(pool: SharedMemory, census: PoolCounts, domain: str, period: _Peri
 
 
 def _lifts(pool: SharedMemory, census: PoolCounts, domain: str | None) -> dict[str, Any]:
-    # Feedback is scarce, so all of it counts. Nearly every run has a score, so the latest are enough.
+    # Feedback is scarce, so all of it counts. Scores, where there are any, are plentiful, so the latest are enough.
     since = as_datetime_or_none(census.start_of_recent_runs(domain))
     by_judge = pool.learning.lift(domain, by="judge", since=since)
     return {"lifts": {"feedback": pool.learning.lift(domain), "judge": by_judge}, "judged_since": since}

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from inms import InputError
+from inms.admin import PoolAdmin
 from inms_apps.console.forms import BY, EarlyPageNumber, Fields, Pool, parsed
 from inms_apps.console.pages.memories import stored, trajectory_of
 from inms_apps.console.paging import Page
@@ -34,7 +35,8 @@ def queue(request: Request, pool: Pool, fields: Fields) -> Response:
         lambda skip, limit: pool.review.queue(skip + limit)[skip:], parsed(_View, fields).page
     )
     waiting = pool.stats().review_queue
-    return render(request, "review.html", queue=page, waiting=waiting, trajectory_of=trajectory_of)
+    held = PoolAdmin(pool).browsing.held([memory.id for memory in page.rows])
+    return render(request, "review.html", queue=page, waiting=waiting, held=held, trajectory_of=trajectory_of)
 
 
 @router.post("/review/{id}/approve")
