@@ -6,6 +6,8 @@ python run.py lint
 """
 
 import hashlib
+import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -16,6 +18,9 @@ ENVIRONMENT = ROOT / ".venv"
 SCRIPTS = ENVIRONMENT / ("Scripts" if sys.platform == "win32" else "bin")
 # The release that the project is tested with.
 TORCH = "torch==2.13.0"
+
+MEMORY_FOLDER = Path("/dev/shm")
+TEST_FILES_BYTES = 8_000_000_000
 
 EXTRAS = {"demo": "local,providers", "test": "test", "lint": "test,lint"}
 
@@ -39,6 +44,12 @@ def install(extras: str) -> None:
     done.touch()
 
 
+def keep_temporary_files_in_memory() -> None:
+    """The tests' pools sync every write, which on a disk takes much of their time."""
+    if MEMORY_FOLDER.is_dir() and shutil.disk_usage(MEMORY_FOLDER).free > TEST_FILES_BYTES:
+        os.environ.setdefault("TMPDIR", str(MEMORY_FOLDER))
+
+
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this script is what an older Python meets first
         sys.exit(f"INMS needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
@@ -49,6 +60,7 @@ def main() -> None:
     if task == "demo":
         run("inms", "demo", *arguments, cwd=None)
     elif task == "test":
+        keep_temporary_files_in_memory()
         run("pytest", "--numprocesses=2", *arguments)
     else:
         run("ruff", "check", ".")

@@ -30,7 +30,7 @@ from inms.limits import (
 )
 from inms.moderation.review import Review
 from inms.moderation.review_store import ReviewScope
-from inms.options import ReadOptions, ShareRule, Unverified, WriteOptions, public_api
+from inms.options import ReadOptions, ShareRule, WriteOptions, public_api
 from inms.parts import Parts
 from inms.retrieval.recall import Relevance
 from inms.retrieval.tasks import Assignment
@@ -725,9 +725,9 @@ def recall_for_run(
 ) -> tuple[list[Hit], Counter[str]]:
     """The memories, and by cause how many others were withheld."""
     options = settings.read_options()
-    relevance = _relevance(
-        options, None if settings.share == "all" else assignment, settings.injects_unverified
-    )
+    relevance = replace(_relevance(options), unverified=settings.injects_unverified)
+    if settings.share != "all":
+        relevance = replace(relevance, assignment=assignment, drop_copies=True)
     hits = agent._recall(prompt, settings.k, options, relevance, passages_seen(context))
     return hits, +relevance.withheld
 
@@ -756,10 +756,8 @@ def submit_trajectory(
     return agent._record(task, steps, options, sharing, wait=False)
 
 
-def _relevance(
-    options: ReadOptions, assignment: Assignment | None = None, unverified: Unverified = "always"
-) -> Relevance:
-    return Relevance(checked_min_similarity(options.get("min_similarity")), assignment, unverified)
+def _relevance(options: ReadOptions) -> Relevance:
+    return Relevance(checked_min_similarity(options.get("min_similarity")))
 
 
 def _shared(pair: Pair, sharing: Sharing | None) -> Pair:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, delete, select
 
 from inms.ledger.changes import Change
-from inms.ledger.tables import IS_HELD, AnyRow, conflicts, pairs
+from inms.ledger.tables import IS_HELD, AnyRow, conflicts, grants, pairs
 from inms.retrieval.tasks import Task
 from inms.text.comparison import content_words
 from inms.text.fingerprints import fingerprint_range
@@ -42,6 +42,9 @@ def drop_surplus(change: Change, added: Sequence[Pair], limit: int) -> set[str]:
             if len(answers) > limit:
                 surplus.update(row.id for row in best_first(answers, change.at)[limit:])
     if surplus:
+        # The agent that these were handed to could not read the ones that stay.
+        handovers = select(grants.c.memory_ids).where(grants.c.space.is_(None), grants.c.revoked_at.is_(None))
+        surplus.difference_update(*(row.memory_ids for row in change.rows(handovers)))
         reason = f"The question has {limit} better answers. The setting answers_per_question changes that."
         # With another fingerprint, they cost later reads and writes of this question nothing.
         gone = {"fingerprint": pairs.c.id, "vector": None, "superseded_by": None}

@@ -37,6 +37,7 @@ class Relevance:
     min_similarity: MinSimilarity | None = None
     assignment: Assignment | None = None
     unverified: Unverified = "always"
+    drop_copies: bool = False
     withheld: Counter[str] = field(default_factory=Counter)
 
 
@@ -67,13 +68,15 @@ class Recall:
 
     def __call__(self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance) -> list[Hit]:
         with self._foreground.running():
-            return self._hits(distinct(self._ranked(state, prompt, scope, k, relevance)[0], k))
+            return self._hits(
+                distinct(self._ranked(state, prompt, scope, k, relevance)[0], k, relevance.drop_copies)
+            )
 
     def explain(
         self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance
     ) -> list[Explanation]:
         ranked, nearest = self._ranked(state, prompt, scope, k, relevance)
-        shown = distinct(ranked, k)
+        shown = distinct(ranked, k, relevance.drop_copies)
         # Those that could not be shown at all, such as those under the floor, are listed last.
         if not (best := list({c.id: c for c in (*shown, *ranked, *nearest)}.values())[: k + _RUNNERS_UP]):
             return []

@@ -26,15 +26,16 @@ def checked_first(ranked: Sequence[Candidate], is_relevant: Callable[[float], bo
     return [*sorted(above, key=lambda candidate: not candidate.is_checked), *ranked[len(above) :]]
 
 
-def distinct(ranked: Sequence[Candidate], count: int) -> list[Candidate]:
-    """The first `count`, without copies and corrected answers. Further answers to one question come last."""
-    return list(islice(_distinct(ranked), count))
+def distinct(ranked: Sequence[Candidate], count: int, drop_copies: bool) -> list[Candidate]:
+    """The first `count`, without corrected answers. Further answers to one question come late, and copies last."""
+    return list(islice(_distinct(ranked, drop_copies), count))
 
 
-def _distinct(ranked: Sequence[Candidate]) -> Iterator[Candidate]:
+def _distinct(ranked: Sequence[Candidate], drop_copies: bool) -> Iterator[Candidate]:
     corrections = [candidate for candidate in ranked if candidate.verification == "correction"]
     chosen: list[Candidate] = []
     further: list[Candidate] = []
+    copies: list[Candidate] = []
     for candidate in ranked:
         if any(_overrules(correction, candidate) for correction in corrections):
             continue
@@ -42,9 +43,13 @@ def _distinct(ranked: Sequence[Candidate]) -> Iterator[Candidate]:
         if not rivals:
             chosen.append(candidate)
             yield candidate
-        elif not any(says_the_same(other, candidate) for other in rivals):
-            further.append(candidate)
+        else:
+            (copies if any(says_the_same(other, candidate) for other in rivals) else further).append(
+                candidate
+            )
     yield from further
+    if not drop_copies:
+        yield from copies
 
 
 def _overrules(correction: Candidate, other: Candidate) -> bool:
@@ -54,4 +59,4 @@ def _overrules(correction: Candidate, other: Candidate) -> bool:
 
 
 def _same_question(first: Candidate, second: Candidate) -> bool:
-    return asks_the_same(first, second, float(first.vector @ second.vector))
+    return first.domain == second.domain and asks_the_same(first, second, float(first.vector @ second.vector))

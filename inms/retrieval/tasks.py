@@ -73,6 +73,13 @@ class Task(NamedTuple):
     def parse(stored: str | None) -> "Task":
         return Task(*(stored or "").split(":")[:3])
 
+    def with_answer(self, answer: str) -> "Task":
+        """The same task, with the form of this answer if nothing else is known of it."""
+        if self.kind:
+            return self
+        form = _read(answer).form
+        return self._replace(subject="" if form == "label" else form if form in _FOREIGN_TO_PROSE else "text")
+
     def __str__(self) -> str:
         return ":".join(self)
 
@@ -96,11 +103,9 @@ class Assignment:
         read = _read(answer)
         if self.task.kind in ("", "extract") and read.form == "json" and self._mentions(read):
             return self.task._replace(kind="extract", subject=_NAMED_FIELDS)
-        if self.task.kind:
-            return self.task
-        if read.form == "label":
-            return self.task._replace(kind="classify") if self._lists(read) else self.task
-        return self.task._replace(subject=read.form if read.form in _FOREIGN_TO_PROSE else "text")
+        if not self.task.kind and read.form == "label" and self._lists(read):
+            return self.task._replace(kind="classify")
+        return self.task.with_answer(answer)
 
     def suitable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """The candidates that are examples of this agent's task."""

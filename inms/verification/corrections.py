@@ -15,6 +15,7 @@ from inms.limits import checked_name, checked_text
 from inms.moderation.copies import Replacement
 from inms.protocols import Clock
 from inms.retrieval.injection import without_injection
+from inms.retrieval.tasks import Task
 from inms.text.copies import says_the_same
 from inms.types import Pair, Submission, Verdict
 from inms.verification.outcomes import note_outcome
@@ -30,7 +31,6 @@ _SCOPE = (
     "audience",
     "passages",
     "sharing",
-    "task",
     "expiry_is_fixed",
 )
 
@@ -72,6 +72,7 @@ class Corrections:
             created_at=now,
             verification="correction",
             corrects=target.answer_id,
+            task=str(Task.parse(wrong.task).with_answer(answer)) if wrong and wrong.task else None,
             expires_at=now + wrong.expires_at - wrong.created_at if wrong and wrong.expires_at else None,
             **({name: getattr(wrong, name) for name in _SCOPE} if wrong else _scope_of(target.run)),
         )

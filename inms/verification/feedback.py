@@ -12,12 +12,17 @@ from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
 from inms.moderation.copies import near_ids
 from inms.retrieval.search import Search
+from inms.runtime import failures
 from inms.types import Pair
 from inms.verification.outcomes import note_outcome, refute, verify
 from inms.verification.targets import Target, Targets
 
 # The actor in the audit trail.
 _CHECK = "check"
+_NOTHING_TO_SHARE = (
+    "INMS recorded good feedback on a run whose answer was not stored, so there is nothing to share. "
+    "pool.runs() gives each run's reason."
+)
 _RESTORE = "feedback(id, True) shares it again."
 
 
@@ -36,6 +41,8 @@ class Feedback:
         """Unless it is `decisive`, feedback only moves the memory's standing and the trust in its author."""
         if good not in (True, False):
             raise InputError(f"good is {good!r}. Pass True or False.")
+        if good and target.answer_id is None:
+            failures.warn_once(_NOTHING_TO_SHARE)
         reason = f"Feedback marked it as wrong. {_RESTORE}"
         decisive = decisive and (good or self._withdraws)
         self._worker.judge_again(self._record(target, bool(good), by, reason if decisive else None))

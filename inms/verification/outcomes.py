@@ -53,7 +53,7 @@ def verify(change: Change, target: Target, owner: str) -> list[Pair]:
                 "judge_strength": 0,
                 "vector": None,
             }
-            change.move([row.id], **_VERIFIED, **waiting)
+            change.move([row.id], **_VERIFIED, **waiting, superseded_by=None)
             again += map(pair_of, change.rows(PAIRS.where(pairs.c.id == row.id)))
         else:
             change.connection.execute(update(pairs).where(pairs.c.id == row.id).values(_VERIFIED))
@@ -69,7 +69,9 @@ def refute(change: Change, target: Target, near: Sequence[str], reason: str) -> 
     shown = [row.id for row in rows if row.status in ("accepted", "review", "superseded")]
     change.move(shown, status="rejected", vector=None)
     change.connection.execute(
-        update(pairs).where(change.among(pairs.c.id, ids)).values(refuted=True, reason=reason)
+        update(pairs)
+        .where(change.among(pairs.c.id, ids))
+        .values(refuted=True, reason=reason, superseded_by=None)
     )
     # Undoing a retraction must not bring back what is now known to be wrong.
     undone = update(retracted).where(change.among(retracted.c.pair_id, ids))
@@ -95,10 +97,14 @@ def _is_overruled(change: Change, row: AnyRow) -> bool:
     """A reviewer's rejection, and a correction that still stands, outweigh feedback."""
     if row.status == "rejected" and row.reviewer and not row.refuted:
         return True
-    winner = select(pairs.c.id).where(pairs.c.id == row.superseded_by, pairs.c.status.in_(LIVE))
+    winner = select(pairs.c.id).where(
+        pairs.c.id == row.superseded_by, pairs.c.status.in_((*LIVE, "superseded"))
+    )
     return bool(row.refuted and row.superseded_by and change.rows(winner))
 
 
 def _was_kept_out(row: AnyRow) -> bool:
-    is_surplus = row.status == "superseded" and not row.superseded_by
-    return bool(row.is_held) or is_surplus or row.status in ("rejected", "skipped", "failed")
+    if row.status == "superseded":
+        # Otherwise it lost a conflict, which is for the domain's policy to decide.
+        return bool(row.refuted or not row.superseded_by)
+    return bool(row.is_held) or row.status in ("rejected", "skipped", "failed")

@@ -26,7 +26,8 @@ def test_the_best_memory_stands_next_to_the_question():
     injection = fit([hit("best"), hit("second")], "turns", 100)
     assert injection.turns == [("Question?", "second"), ("Question?", "best")]
     assert injection.block.endswith(
-        '<memory author="alice" date="1970-01-01">\n<question>Question?</question>\n<answer>best</answer>\n'
+        '<memory author="alice" date="1970-01-01" verification="none">\n'
+        "<question>Question?</question>\n<answer>best</answer>\n"
         "</memory>\n</shared_memory>"
     )
 

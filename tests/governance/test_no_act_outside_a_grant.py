@@ -32,6 +32,7 @@ class Governed(RuleBasedStateMachine):
     @initialize(exact_rows=st.sampled_from([20_000, 0]))
     def open(self, exact_rows):
         options = {"judge": "none", "embedder": FastEmbedder(), "clock": self.clock, "learn": False}
+        options["answers_per_question"] = 0
         # One pool changes the rules, and the agents act through another, as in two processes.
         self.pools = [
             SharedMemory(self.folder.name, exact_search_rows=exact_rows, **options) for _ in range(2)

@@ -37,21 +37,20 @@ def test_a_thumb_down_sinks_a_memory_at_once_and_thumbs_up_restore_it(open_pool,
     assert best() == old
 
 
-def test_feedback_on_a_run_reaches_its_pair_its_memories_their_authors_and_the_weights(pool):
+@pytest.mark.parametrize("good", [True, False])
+def test_feedback_on_a_run_reaches_its_pair_and_its_author_but_not_its_memories(pool, good):
     used = [remember(pool, "ann", f"Which port does server {n} use?", f"It is 808{n}.") for n in range(2)]
-    unused = remember(pool, "cy", "Where is the office?", "In Leeds.")
-    failed = run(pool, "It is 8080, I think.", k=2)
+    remember(pool, "cy", "Where is the office?", "In Leeds.")
+    done = run(pool, "It is 8080, I think.", k=2)
     pool.flush()
     trust, status = pool.learning.trust(), pool.learning.status()
-    pool.feedback(failed.id, False)
+    pool.feedback(done.id, good)
     pool.flush()
-    standing = pool.learning.standing
-    assert (
-        standing(failed.verdict.result().id) < standing(used[0]) == standing(used[1]) < standing(unused) == 0
-    )
-    assert {name for name, now in pool.learning.trust().items() if now < trust[name]} == {"ann", "bob"}
-    assert pool.learning.status().updates == status.updates + 1
-    assert pool.learning.status().weights != status.weights
+    assert pool.learning.standing(done.verdict.result().id) == pytest.approx(1 / 3 if good else -1 / 3)
+    assert [pool.learning.standing(id) for id in used] == [0, 0]
+    assert {name for name, now in pool.learning.trust().items() if now != trust[name]} == {"bob"}
+    assert (pool.learning.trust()["bob"] > trust["bob"]) == good
+    assert (pool.learning.status().weights != status.weights) == good
 
 
 def test_feedback_that_comes_before_the_verdict_is_not_lost(open_pool):
@@ -85,7 +84,8 @@ def test_a_blamed_author_ranks_lower_on_memories_that_nobody_rated(pool):
     trust = pool.learning.trust()
     pool.learning.retrain()
     pool.flush()
-    assert pool.learning.trust() == pytest.approx(trust)
+    # The withdrawn pairs are not learned from again, but the feedback on them is.
+    assert pool.learning.trust() == pytest.approx(trust, abs=0.05)
 
 
 def test_feedback_on_nothing_is_refused(pool):

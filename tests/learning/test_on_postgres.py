@@ -11,7 +11,9 @@ def test_every_query_of_learning_runs_on_postgres(open_pool, postgres):  # noqa:
     first, *_ = load(pool, questions(12))
     pool.feedback(first.id, False)
     for number in range(30):
-        pool.feedback(run(pool, f"It is {number}.", "t1 word1").id, good=True)
+        done = run(pool, f"It is {number}.", "t1 word1")
+        done.verdict.result()
+        pool.feedback(done.id, good=True)
     assert pool.flush()
     status, trust = pool.learning.status(), pool.learning.trust()
     assert set(trust) == {"ann", "bob"}

@@ -34,9 +34,8 @@ def test_an_answer_is_set_back_only_as_far_as_it_repeats(open_pool):
     assert pool.learning.standing(fresh) == pytest.approx(-0.2)
 
 
-@pytest.mark.parametrize("options", [{}, {"judge": "none"}])
-def test_an_answer_that_was_checked_is_not_set_back(open_pool, options):
-    pool = open_pool(**options)
+def test_an_answer_that_was_checked_is_not_set_back(open_pool):
+    pool = open_pool(judge=lambda prompt, answer: 80)
     _, copy = echo(pool)
     assert pool.learning.standing(copy) == 0
     assert best(pool) == copy
