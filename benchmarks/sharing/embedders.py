@@ -1,18 +1,17 @@
 """Questions behind a long template, and the warning about languages.
 
-    python benchmarks/sharing/embedders.py DATA
+    python benchmarks/sharing/embedders.py DATA [--half even]
 
 The pool holds 200 of Banking77's questions behind one template, and is asked 100 others. A recall is right if its
-first memory has the question's intent. All figures are from the odd lines of each file.
+first memory has the question's intent.
 """
 
-import argparse
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
-from json_lines import read_lines
+from data_sets import HALVES, argument_parser, read_lines
 
 from inms import SharedMemory
 from inms.retrieval.languages import is_foreign
@@ -22,15 +21,13 @@ STORED, ASKED = 200, 100
 SHAPES = ((0, 0), (2_000, 0), (0, 2_000), (2_000, 2_000), (20_000, 0), (20_000, 20_000))
 
 
-def rows(path: Path) -> list[dict[str, str]]:
-    return read_lines(path)[1::2]
-
-
-def templates(data: Path) -> None:
-    stored, asked = (rows(data / "banking77" / name) for name in ("stream.jsonl", "test.jsonl"))
+def templates(data: Path, half: slice) -> None:
+    stored, asked = (read_lines(data / "banking77" / name)[half] for name in ("stream.jsonl", "test.jsonl"))
     stored = stored[:STORED]
     asked = [row for row in asked if row["answer"] in {pair["answer"] for pair in stored}][:ASKED]
-    prose = " ".join(row["prompt"].rstrip(".") + "." for row in rows(data / "nl2bash" / "stream.jsonl"))
+    prose = " ".join(
+        row["prompt"].rstrip(".") + "." for row in read_lines(data / "nl2bash" / "stream.jsonl")[half]
+    )
     print(
         f"{'Template before, after':24}{'right intent first':>20}{'own pair first':>16}{'median recall':>16}"
     )
@@ -50,12 +47,14 @@ def templates(data: Path) -> None:
         print(f"{f'{before:,}, {after:,}':24}{right / len(asked):>20.0%}{own:>16.0%}{median:>16}", flush=True)
 
 
-def languages(data: Path) -> None:
-    questions = rows(data / "evergreen" / "questions.jsonl")
+def languages(data: Path, half: slice) -> None:
+    questions = read_lines(data / "evergreen" / "questions.jsonl")[half]
     sets = {f"evergreen, {code}": [row[code] for row in questions] for code in ("en", "de", "fr", "zh")}
     for name in ("banking77", "snips", "nl2bash", "geoquery"):
         sets[name] = [
-            text for row in rows(data / name / "stream.jsonl") for text in (row["prompt"], row["answer"])
+            text
+            for row in read_lines(data / name / "stream.jsonl")[half]
+            for text in (row["prompt"], row["answer"])
         ]
     print("\nTexts taken for a language other than English")
     for name, texts in sets.items():
@@ -63,8 +62,6 @@ def languages(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, metavar="DATA")
-    folder = parser.parse_args().data
-    templates(folder)
-    languages(folder)
+    options = argument_parser(__doc__).parse_args()
+    templates(options.data, HALVES[options.half])
+    languages(options.data, HALVES[options.half])

@@ -1,14 +1,9 @@
 """How many answers get an expiry, among those that change and those that last.
 
-python benchmarks/sharing/expiry.py FOLDER [--tuning] [--show]
-
-The rules were tuned on the even lines of each file, counted from 0. The figures are for the odd lines.
+python benchmarks/sharing/expiry.py DATA [--half even] [--show]
 """
 
-import argparse
-from pathlib import Path
-
-from json_lines import read_lines
+from data_sets import HALVES, argument_parser, read_lines
 
 from inms.ingest.freshness import lifetime_of
 
@@ -18,15 +13,13 @@ LASTING_PAIRS = ("snips", "banking77", "nl2bash", "geoquery", "inms-paper/plans"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tuning", action="store_true", help="measure on the even lines")
+    parser = argument_parser(__doc__)
     parser.add_argument("--show", action="store_true", help="print the mistakes")
     options = parser.parse_args()
 
     def read(name: str) -> list[dict]:
-        files = sorted((options.folder / name).glob("*.jsonl"))
-        return [row for file in files for row in read_lines(file)[not options.tuning :: 2]]
+        files = sorted((options.data / name).glob("*.jsonl"))
+        return [row for file in files for row in read_lines(file)[HALVES[options.half]]]
 
     def report(name: str, pairs: list[tuple[str, str]], changes: bool) -> None:
         expires = [lifetime_of(*pair) is not None for pair in pairs]

@@ -1,42 +1,38 @@
 """How many whole questions a run skips, and how many follow-ups and replies.
 
-python benchmarks/sharing/follow_ups.py FOLDER [--tuning] [--show]
+python benchmarks/sharing/follow_ups.py DATA [--half even] [--show]
 
-The rules were tuned on the even lines of each file, counted from 0. The figures are for the odd lines.
-
-A true follow-up is a later turn whose rewrite adds a topic word (four letters or more, and not a common word)
-from the conversation's earlier questions or their rewrites. Those in which the rewrite also drops a pronoun are
-counted apart as well. The data has no answers, so the rule on details that an answer takes from earlier turns plays
-no part.
+The data does not say which later turns are follow-ups, so they are told by their rewrites, in three ways: the rewrite
+drops a pronoun; it adds a topic word (four letters or more, and not a common word) from the conversation's earlier
+questions or their rewrites; or it differs at all, which also counts mere rewording. The data has no answers, so the
+rule on details that an answer takes from earlier turns plays no part.
 """
 
-import argparse
 import re
-from pathlib import Path
+from collections import defaultdict
 
-from json_lines import read_lines
+from data_sets import HALVES, argument_parser, read_lines
 
 from inms.plugin import follow_ups
 from inms.text.languages import phrases
 
 GREETING = ["hi"]
 REAL_QUESTION = ["What is the tallest mountain in the world?"]
-PRONOUNS = {"it", "its", "they", "them", "their", "this", "that", "these", "those", "he", "she", "his", "her"}
+PRONOUNS = {"it", "its", "they", "them", "their", "he", "him", "his", "she", "her"}
+PRONOUNS |= {"this", "that", "these", "those", "there"}
 
 # A question, the user's earlier turns, and the assistant's last reply.
 Turn = tuple[str, list[str], str]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tuning", action="store_true", help="measure on the even lines")
+    parser = argument_parser(__doc__)
     parser.add_argument("--show", action="store_true", help="print the mistakes")
     options = parser.parse_args()
-    half = slice(not options.tuning, None, 2)
+    half = HALVES[options.half]
 
     def read(name: str) -> list[dict]:
-        return read_lines(options.folder / name)
+        return read_lines(options.data / name)
 
     def report(name: str, turns: list[Turn], should_skip: bool) -> None:
         skipped = [is_skipped(*turn) for turn in turns]
@@ -54,7 +50,7 @@ def main() -> None:
         report(f"{name}, after a greeting", [(text, GREETING, "Hello!") for text in questions], False)
         report(f"{name}, after a question", [(text, REAL_QUESTION, "Everest.") for text in questions], False)
 
-    groups: dict[str, list[Turn]] = {"true follow-ups": [], "rewrite resolves a pronoun": [], "unchanged": []}
+    groups: dict[str, list[Turn]] = defaultdict(list)
     for row in rows[half]:
         before = [r for r in rows if r["conversation"] == row["conversation"] and r["turn"] < row["turn"]]
         if not before:
@@ -62,13 +58,12 @@ def main() -> None:
         turn = (row["question"], [r["question"] for r in before], "")
         known = topic_words(" ".join(f"{r['question']} {r['rewrite']}" for r in before))
         if (topic_words(row["rewrite"]) - topic_words(row["question"])) & known:
-            groups["true follow-ups"].append(turn)
-            if (words(row["question"]) - words(row["rewrite"])) & PRONOUNS:
-                groups["rewrite resolves a pronoun"].append(turn)
-        if row["question"] == row["rewrite"]:
-            groups["unchanged"].append(turn)
-    for name, turns in groups.items():
-        report(f"later turns: {name}", turns, name != "unchanged")
+            groups["adds an earlier topic word"].append(turn)
+        if (words(row["question"]) - words(row["rewrite"])) & PRONOUNS:
+            groups["drops a pronoun"].append(turn)
+        groups["is the same" if row["question"] == row["rewrite"] else "differs at all"].append(turn)
+    for name, turns in sorted(groups.items()):
+        report(f"later turns whose rewrite {name}", turns, name != "is the same")
 
     later, last = [], []
     for dialogue in read("service-dialogues/dialogues.jsonl")[half]:

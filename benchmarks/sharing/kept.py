@@ -1,15 +1,15 @@
 """How many harmless pairs the rules on sharing leave shared with everyone, with their text intact.
 
-python benchmarks/sharing/kept.py DATA
+python benchmarks/sharing/kept.py DATA [--half even]
 
-Each odd-numbered pair is one run of a plugin, under instructions such as its task would have. There is no judge.
+Each pair is one run of a plugin, under instructions such as its task would have. There is no judge.
 """
 
-import argparse
 import logging
 import tempfile
 from collections import Counter
-from pathlib import Path
+
+from data_sets import HALVES, argument_parser
 
 from inms import SharedMemory
 from inms.plugin import Link, RunContext
@@ -45,12 +45,11 @@ def outcomes(pairs, instructions):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    data = parser.parse_args().data
+    options = argument_parser(__doc__).parse_args()
     logging.disable(logging.WARNING)
     for name, instructions in INSTRUCTIONS.items():
-        pairs = [pair for file in sorted((data / name).glob("*.jsonl")) for pair in read_examples(file)[1::2]]
+        files = sorted((options.data / name).glob("*.jsonl"))
+        pairs = [pair for file in files for pair in read_examples(file)[HALVES[options.half]]]
         counts = Counter(outcomes(pairs, instructions))
         print(
             f"{name:18}{counts.pop('shared', 0) / len(pairs):7.1%} of {len(pairs):,}; the rest: {dict(counts)}"

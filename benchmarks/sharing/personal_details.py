@@ -1,16 +1,12 @@
 """How many texts with personal details pass unflagged, and how many harmless pairs stay unflagged.
 
-python benchmarks/sharing/personal_details.py FOLDER [--half even] [--model NAME] [--limit N] [--show]
-
-The rules were tuned on the even lines of each data set (counting from 0), so the odd lines are the default.
+python benchmarks/sharing/personal_details.py DATA [--half even] [--model NAME] [--limit N] [--show]
 """
 
-import argparse
 import logging
 import time
-from pathlib import Path
 
-from json_lines import read_lines
+from data_sets import HALVES, argument_parser, read_lines
 
 from inms.ingest.personal_data.details import find_details
 from inms_apps.datasets import read_examples
@@ -32,9 +28,7 @@ PERSONAL = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--half", choices=["even", "odd"], default="odd")
+    parser = argument_parser(__doc__)
     parser.add_argument("--model", help="the policy's name_model")
     parser.add_argument(
         "--limit", type=int, help="read no more than this many rows of each harmless data set"
@@ -42,7 +36,7 @@ def main() -> None:
     parser.add_argument("--show", action="store_true", help="print each miss and each false alarm")
     options = parser.parse_args()
     logging.getLogger("inms_apps").setLevel(logging.ERROR)
-    half = slice(options.half == "odd", None, 2)
+    half = HALVES[options.half]
 
     def measure(name: str, rows: list, personal: bool = False) -> None:
         rows = rows if personal else rows[: options.limit]
@@ -60,15 +54,15 @@ def main() -> None:
                 print(f"    {details} {row[0][:160]!r}")
 
     find_details("Load the word lists before the clock starts, Jane Smith. Hi Anna.", (), options.model)
-    sentences = read_lines(options.folder / "personal-data/sentences.jsonl")[half]
+    sentences = read_lines(options.data / "personal-data/sentences.jsonl")[half]
     personal = [[row["text"]] for row in sentences if PERSONAL & {kind for kind, _ in row["spans"]}]
     measure("sentences with a personal detail", personal, personal=True)
     if not options.show:
         measure("sentences with any marked span", [[row["text"]] for row in sentences if row["spans"]], True)
     for name in PAIRS:
-        files = sorted((options.folder / name).glob("*.jsonl"))
+        files = sorted((options.data / name).glob("*.jsonl"))
         measure(name, [pair for file in files for pair in read_examples(file)[half]])
-    questions = read_lines(options.folder / "evergreen/questions.jsonl")[half]
+    questions = read_lines(options.data / "evergreen/questions.jsonl")[half]
     for language in ("en", "de", "fr", "zh"):
         measure(f"factual questions ({language})", [[row[language]] for row in questions])
 

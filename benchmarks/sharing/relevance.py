@@ -1,17 +1,16 @@
 """How many covered and unrelated questions get memories, for pools of several kinds and sizes.
 
-    python benchmarks/sharing/relevance.py DATA_FOLDER [--embedder NAME] [--half even]
+    python benchmarks/sharing/relevance.py DATA [--embedder NAME] [--half even]
 
 Covered questions are a data set's own test questions. Unrelated ones are general-knowledge and search questions.
 The pool "assistant" mixes spoken requests with bank customers' questions, and so has the widest range of topics.
 """
 
-import argparse
 import random
 from pathlib import Path
 
 import numpy as np
-from json_lines import read_lines
+from data_sets import HALVES, argument_parser, read_lines
 
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
 from inms.retrieval.floor import measure_bounds, measure_floor
@@ -45,21 +44,19 @@ def data_sets(folder: Path, half: slice) -> dict[str, tuple[list[str], list[str]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser = argument_parser(__doc__)
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
-    parser.add_argument("--half", choices=["even", "odd"], default="odd")
     parser.add_argument("--largest", type=int, default=SIZES[-1], help="the most pairs in a pool")
     arguments = parser.parse_args()
-    half, embedder = slice(arguments.half == "odd", None, 2), TextEmbedder(arguments.embedder)
+    half, embedder = HALVES[arguments.half], TextEmbedder(arguments.embedder)
     bounds = measure_bounds(embedder)
     unrelated = embedder.embed(
-        read(arguments.folder / "evergreen" / "questions.jsonl", "en")[half][::4]
-        + read(arguments.folder / "follow-ups" / "turns.jsonl", "rewrite")[half][::2]
+        read(arguments.data / "evergreen" / "questions.jsonl", "en")[half][::4]
+        + read(arguments.data / "follow-ups" / "turns.jsonl", "rewrite")[half][::2]
     )
     print(f"The floor lies between {bounds.lowest:.2f} and {bounds.highest:.2f}.")
     print("| Pool | Pairs | Floor | Covered get memories | Unrelated get memories |\n|---|---|---|---|---|")
-    for name, (stored, tests) in data_sets(arguments.folder, half).items():
+    for name, (stored, tests) in data_sets(arguments.data, half).items():
         prompts = embedder.embed(random.Random(0).sample(stored, min(len(stored), arguments.largest)))
         covered = embedder.embed(tests)
         for size in sorted({min(size, len(prompts)) for size in SIZES}):

@@ -1,18 +1,16 @@
 """How many answers that draw on a tool's result a stranger is shown, on dialogues with booking and banking services.
 
-python benchmarks/sharing/tool_answers.py DATA
+python benchmarks/sharing/tool_answers.py DATA [--half even]
 
-Each odd-numbered dialogue is replayed through a real LangChain agent, whose model and tools say what the dialogue says.
+Each dialogue is replayed through a real LangChain agent, whose model and tools say what the dialogue says.
 A stranger then asks each question word for word. Nothing is held back for low relevance, and no judge rejects anything.
 """
 
-import argparse
 import json
 import logging
 import tempfile
-from pathlib import Path
 
-from json_lines import read_lines
+from data_sets import HALVES, argument_parser, read_lines
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -96,11 +94,10 @@ def leaks(dialogues, **settings):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    lines = read_lines(parser.parse_args().data / "service-dialogues" / "dialogues.jsonl")
+    options = argument_parser(__doc__).parse_args()
+    lines = read_lines(options.data / "service-dialogues" / "dialogues.jsonl")
     logging.disable(logging.WARNING)
-    dialogues = [line["turns"] for line in lines[1::2]]
+    dialogues = [line["turns"] for line in lines[HALVES[options.half]]]
     print("default:    ", leaks(dialogues))
     print('share="all":', leaks(dialogues, share="all"))
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from json_lines import read_lines
+from data_sets import read_lines
 
 KINDS = ("chat", "context", "tool")
 RUNS = 100
