@@ -24,6 +24,10 @@ _MAX_FRAGMENT_WORDS = 6
 _MAX_REPLY_WORDS = 20
 # After this many topic words, a pronoun or an "again" as a rule points within the question.
 _OPENING_TOPIC_WORDS = 8
+_MIN_SUBJECT_WORDS = 3
+# A question with this many words on its subject brings its own context.
+_SELF_CONTAINED_WORDS = 15
+_STEM_CHARS = 5
 _MAX_SMALL_TALK_CHARS = 200
 _OPENING_CHARS = 600
 _TURNS_LOOKED_AT = 20
@@ -53,7 +57,12 @@ def depends_on_earlier(question: str, answer: str, earlier: Sequence[str], last_
         # Small talk leaves nothing to refer to, but the assistant may have asked for something.
         text = _prepared(question)
         return (replies and is_follow_up(question)) or (_has("reply", text) and not _asks(text))
-    return replies or is_follow_up(question) or uses_earlier_details(question, answer, topics)
+    return (
+        replies
+        or is_follow_up(question)
+        or not _has_own_subject(question, topics)
+        or uses_earlier_details(question, answer, topics)
+    )
 
 
 def is_follow_up(question: str) -> bool:
@@ -68,10 +77,9 @@ def is_follow_up(question: str) -> bool:
     if _asks(text):
         return False
     if _has("statement", text):
-        # "I'm leaving on the 3rd" supplies a value, and "I lost my card" raises a topic. German capitalizes
-        # every noun, so a capital does not mark a name there.
-        has_name = language_of(text) != "de" and _PARTICULAR.search(question[:_CHARS_LOOKED_AT])
-        return length <= _MAX_REPLY_WORDS and bool(has_name or _DIGIT.search(text))
+        # "I'm leaving on the 3rd" supplies a value, and "I lost my card" raises a topic.
+        has_value = _has_name(question, language_of(text)) or bool(_DIGIT.search(text))
+        return length <= _MAX_REPLY_WORDS and has_value
     return length <= _MAX_FRAGMENT_WORDS
 
 
@@ -95,6 +103,37 @@ def search_text(question: str, earlier: Sequence[str]) -> str:
         return question
     topic = next((turn for turn in reversed(recent) if not is_follow_up(turn)), recent[0])
     return f"{topic}\n{question}"
+
+
+def _has_own_subject(question: str, earlier: Sequence[str]) -> bool:
+    """Whether the question names a subject, rather than going on with that of the conversation.
+
+    "How many people tried to escape?" reads as a whole question, so one that stays on the topic is in doubt.
+    """
+    text = _without_opening_small_talk(_prepared(question))
+    language = language_of(text)
+    subject = _subject_words(text, language)
+    if len(subject) >= _SELF_CONTAINED_WORDS:
+        return True
+    has_name = _has_name(question, language)
+    if not has_name and phrases("known_thing", language).search(text):
+        return False
+    if any(subject & _subject_words(_prepared(turn), language) for turn in earlier):
+        # "My savings account" means the same in any conversation.
+        return len(subject) >= _MIN_SUBJECT_WORDS and _has("own_thing", text)
+    # A name, or a word such as "my" or "a", says which thing is meant as well as a further word would.
+    return len(subject) + (has_name or _has("new_subject", text)) >= _MIN_SUBJECT_WORDS
+
+
+def _subject_words(text: str, language: str) -> set[str]:
+    """Each is cut short, so that "cluster" and "clusters" are one word."""
+    words = _topic_words(phrases("generic", language).sub(" ", text), language)
+    return {word.removesuffix("s")[:_STEM_CHARS] for word in words}
+
+
+def _has_name(question: str, language: str) -> bool:
+    # German capitalizes every noun, so a capital does not mark a name there.
+    return language != "de" and bool(_PARTICULAR.search(question[:_CHARS_LOOKED_AT]))
 
 
 def _points_back(text: str) -> bool:

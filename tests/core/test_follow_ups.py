@@ -17,6 +17,7 @@ REFUND = "How long will it take to get my refund"
         "Great, thanks for the help!",
         "No thanks, that’s all.",
         "OK, sounds good",
+        "Hello, can you help me with something?",
         "Vielen Dank für die Hilfe!",
         "Merci beaucoup, bonne journée !",
         "¡Hola! ¿Qué tal?",
@@ -94,6 +95,29 @@ def test_follow_ups_and_replies(turn):
 )
 def test_whole_questions_after_another_question(turn):
     assert not depends_on_earlier(turn, "Answer.", [TOPIC])
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "Which museums open on a Monday morning?",
+        "Is there a maximum size for luggage?",
+        "How many guides are needed?",
+        "When did the band first tour abroad?",
+        "Welche Vorteile hat eine Führung?",
+    ],
+)
+def test_a_question_that_stays_on_the_topic_or_names_no_subject_is_skipped_but_not_after_a_greeting(turn):
+    assert depends_on_earlier(turn, "Answer.", ["Which museum should I see in Rome?"])
+    assert not depends_on_earlier(turn, "Answer.", ["hi"])
+
+
+def test_a_long_question_on_the_same_topic_brings_its_own_context():
+    question = (
+        "Plan three days in Rome for two adults and a toddler, staying near Termini station in late October, "
+        "with short walks, cheap lunches, playgrounds and a free afternoon each day"
+    )
+    assert not depends_on_earlier(question, "Answer.", [TOPIC])
 
 
 @pytest.mark.parametrize(
