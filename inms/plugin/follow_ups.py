@@ -19,6 +19,8 @@ _SENTENCE_END = re.compile("[.!?。](?=.)")
 _DIGIT = re.compile(r"\d")
 # A name within a sentence, or a number of two digits or more.
 _PARTICULAR = re.compile(r"(?<=[\w,;] )[A-Z][a-z]{2,}\w*|\b\d{2,}\b")
+# A long number that is not a year.
+_IDENTIFIER = re.compile(r"\b(?!(?:1\d|20)\d\d\b)\d{4,}\b")
 _MIN_WORDS = 4
 _MAX_FRAGMENT_WORDS = 6
 _MAX_REPLY_WORDS = 20
@@ -119,8 +121,9 @@ def _has_own_subject(question: str, earlier: Sequence[str]) -> bool:
     if not has_name and phrases("known_thing", language).search(text):
         return False
     if any(subject & _subject_words(_prepared(turn), language) for turn in earlier):
-        # "My savings account" means the same in any conversation.
-        return len(subject) >= _MIN_SUBJECT_WORDS and _has("own_thing", text)
+        # "My savings account" and "order 4417" mean the same in any conversation.
+        is_specific = _has("own_thing", text) or bool(_IDENTIFIER.search(text))
+        return is_specific and len(subject) >= _MIN_SUBJECT_WORDS
     # A name, or a word such as "my" or "a", says which thing is meant as well as a further word would.
     return len(subject) + (has_name or _has("new_subject", text)) >= _MIN_SUBJECT_WORDS
 

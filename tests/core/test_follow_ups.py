@@ -112,6 +112,11 @@ def test_a_question_that_stays_on_the_topic_or_names_no_subject_is_skipped_but_n
     assert not depends_on_earlier(turn, "Answer.", ["hi"])
 
 
+@pytest.mark.parametrize("turn", ["Which depot holds order 4417?", "How do I cancel my order online?"])
+def test_a_question_on_the_same_topic_stands_alone_if_it_says_which_thing_it_means(turn):
+    assert not depends_on_earlier(turn, "Answer.", ["Where is the order for Ada?"])
+
+
 def test_a_long_question_on_the_same_topic_brings_its_own_context():
     question = (
         "Plan three days in Rome for two adults and a toddler, staying near Termini station in late October, "
