@@ -10,7 +10,9 @@ from inms.runtime import forking
 from inms.text.tokens import frequency_rank
 
 _EVERYDAY_RANK = 50_000
-_NOT_PEOPLE = "april may june august sunday monday friday german alexa siri claude chatgpt copilot gemini"
+_NOT_PEOPLE = (
+    "april may june august sunday monday friday french german alexa siri claude chatgpt copilot gemini"
+)
 
 
 @lru_cache(maxsize=4096)

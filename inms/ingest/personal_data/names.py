@@ -23,7 +23,9 @@ from inms.ingest.personal_data.patterns import AROUND, BEFORE
 # A word of prose, and not a part of a path, an address, an option or an identifier.
 _NAME = r"\p{L}[\p{L}\p{M}]{0,30}+(?:(?:-|['’](?=\p{Lu}))\p{L}{1,30}+)?+(?![\w/\\@=(]|[.:-]\w)"
 _WORD = regex.compile(rf"(?<![\w/\\@$.~=<\[{{-]|\w['’]){_NAME}")
-_NEXT_WORD = regex.compile(rf" (?:\p{{Lu}}\.? |(?:van|von|der|den|de|da|di|del|bin|al) ){{0,2}}({_NAME})")
+_NEXT_WORD = regex.compile(
+    rf" (?:\p{{Lu}}\.? |\p{{Ll}}\. |(?:van|von|der|den|de|da|di|del|bin|al) ){{0,2}}({_NAME})"
+)
 _NOT_A_NAME = regex.compile(
     r"\p{Ll}{3,}(?:ed|ing|ly|ect)|sir|madam|team|all|hiring|valued|i", regex.IGNORECASE
 )
@@ -87,22 +89,26 @@ class _Candidate:
             return False
         if self.follows("stated"):
             return True
-        if (self.known or self.capitalised) and self.follows("addressed"):
-            return self.near("first_person") or not (self.near("public_life") or self.near("question"))
+        if (self.known or self.capitalised or self.full) and self.follows("addressed"):
+            is_own = self.near("first_person") or self.near("writer")
+            return is_own or not (self.near("public_life") or self.near("question"))
+        if self.full and self.precedes("signed"):
+            return True
         if is_other_proper_noun(self.text[self.start : self.end]):
             return False
         if self.known:
-            return (
-                any(map(self.follows, ("greeted", "contacted", "labelled"))) or self._is_in_private_context()
-            )
-        could_be_name = listed or (
-            self.capitalised and is_rare_word(word) and not _NATIONALITY.fullmatch(word)
-        )
-        return (
-            could_be_name
-            and self.follows("greeted")
-            and bool(AROUND["clause_end"].match(self.text, self.end))
-        )
+            cued = any(map(self.follows, ("greeted", "contacted", "labelled"))) or self.precedes("acquainted")
+            return cued or self._is_in_private_context()
+        could_be_name = (is_rare_word(word) or is_surname(word)) and not _NATIONALITY.fullmatch(word)
+        return (listed or could_be_name) and self._has_plain_cue()
+
+    def _has_plain_cue(self) -> bool:
+        """For a word that may be a name, and may as well be a product or a typing error."""
+        if self.precedes("acquainted"):
+            return self.capitalised or self.follows("greeted")
+        if self.follows("contacted"):
+            return self.capitalised and is_rare_word(self.first_word)
+        return (self.capitalised or self.full) and self.follows("greeted") and self.precedes("clause_end")
 
     def _is_in_private_context(self) -> bool:
         if not self.full and (not (self.capitalised or self.recognised) or self.follows("thing")):
@@ -113,11 +119,15 @@ class _Candidate:
             return True
         if self.near("public_life") or self.follows("topic"):
             return False
+        # Public figures go by their surnames. A first name beside a number is usually in a word problem.
+        on_first_name_terms = not (self.full or self.near("quantity"))
+        if on_first_name_terms and self.near("writer"):
+            return True
         if self.near("question") and not self.near("first_person"):
             return False
-        # Public figures go by their surnames. A first name beside a number is usually in a word problem.
-        on_first_name_terms = not (self.full or is_surname(self.first_word) or self.near("quantity"))
-        return self.near("private_life") or (on_first_name_terms and self.near("pronoun"))
+        return self.near("private_life") or (
+            on_first_name_terms and not is_surname(self.first_word) and self.near("pronoun")
+        )
 
     @property
     def capitalised(self) -> bool:
@@ -140,6 +150,9 @@ class _Candidate:
 
     def follows(self, cue: str) -> bool:
         return BEFORE[cue].match(self.text, self.start) is not None
+
+    def precedes(self, cue: str) -> bool:
+        return AROUND[cue].match(self.text, self.end) is not None
 
     def near(self, context: str) -> bool:
         if context not in self.positions:
