@@ -63,8 +63,9 @@ def template_text(template: Any) -> str:
         return str(template.text)
     if template is None or isinstance(template, str):
         return template or ""
+    # Pydantic is slow to say that it lacks an attribute.
     parts = (
-        template if isinstance(template, list) else [getattr(template, name, None) for name in _TEXT_FIELDS]
+        template if isinstance(template, list) else map(getattr(template, "__dict__", {}).get, _TEXT_FIELDS)
     )
     return "\n".join(filter(None, (template_text(part) for part in parts if isinstance(part, _TEXT_HOLDERS))))
 

@@ -78,7 +78,8 @@ def configs_on_stack() -> list[Config]:
 
     Some calls hold a config without starting a run or setting a context variable, as a user's `Runnable` may.
     """
-    return [config for frame in _stack() if (config := _config_in(frame))]
+    # One config is often passed down through several frames.
+    return list({id(config): config for frame in _stack() if (config := _config_in(frame))}.values())
 
 
 def calls_in_progress() -> Iterator[Call]:

@@ -36,6 +36,8 @@ class Scope:
         LangChain copies an outer call's entries into the configs of inner calls. Such a copy must not undo an
         override in between, so an entry counts only if neither this scope nor `inherited` has the same one.
         """
+        if not entries:
+            return self
         overrides = {
             name: value
             for (place, name), value in entries.items()
@@ -46,7 +48,7 @@ class Scope:
 
     def with_defaults(self, entries: Entries) -> Scope:
         """Return this scope, with these entries filling in the settings that it lacks."""
-        return Scope(Scope().nested(entries).settings | self.settings, self.entries)
+        return Scope(Scope().nested(entries).settings | self.settings, self.entries) if entries else self
 
     @property
     def context_settings(self) -> dict[str, Any]:

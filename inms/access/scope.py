@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, and_, exists, false, func, or_
+from sqlalchemy import ColumnElement, and_, exists, func, or_
 
 from inms.access.audiences import EVERYONE
 from inms.errors import InputError
@@ -111,14 +111,19 @@ def partitions_of(scope: Scope) -> list[Partition]:
 
 def narrowing_conditions(database: Database, scope: Scope) -> list[ColumnElement[bool]]:
     """Conditions within the partitions: retention, expiry, passages and the reader's filters."""
+    conditions = filter_conditions(scope)
+    if scope.now is not None:
+        conditions.append(unexpired(scope.now))
+    if seen := passage_values(scope):
+        conditions.append(has_passages(database, **seen))
+    return conditions
+
+
+def filter_conditions(scope: Scope) -> list[ColumnElement[bool]]:
+    """Retention and the reader's filters. Most reads have none."""
     kept = [
         or_(pairs.c.space != space, pairs.c.created_at >= since) for space, since in scope.kept_since.items()
     ]
-    if scope.now is not None:
-        kept.append(unexpired(scope.now))
-    # A reader in no audience but everyone has no passages, and sees only pairs that need none.
-    if scope.passages is not None and (scope.passages or scope.audiences):
-        kept.append(_has_passages(database, scope.passages))
     if scope.trusted_only:
         kept.append(IS_TRUSTED)
     return kept + _preferred(scope.preference)
@@ -150,11 +155,23 @@ def readable(database: Database, scope: Scope) -> ColumnElement[bool]:
     return and_(granted, readable_if_granted(database, scope))
 
 
-def _has_passages(database: Database, seen: Sequence[Passage]) -> ColumnElement[bool]:
+def passage_values(scope: Scope) -> dict[str, list[str]]:
+    """The arguments for `has_passages`, or none if the reader's passages need no check."""
+    # A reader in no audience but everyone has no passages, and sees only pairs that need none.
+    if scope.passages is None or not (scope.passages or scope.audiences):
+        return {}
+    return {
+        name: [value for each in scope.passages if (value := getattr(each, name))]
+        for name in ("digest", "document", "source")
+    }
+
+
+def has_passages(database: Database, **seen: list[str]) -> ColumnElement[bool]:
+    """Without `seen`, the values of `passage_values` are the statement's parameters."""
+
     def among_seen(name: str) -> ColumnElement[bool]:
-        values = [value for each in seen if (value := getattr(each, name))]
         # Adding "" keeps SQLite to the index on pair_id.
-        return database.among(passages.c[name] + "", values) if values else false()
+        return database.among(passages.c[name] + "", seen.get(name, name))
 
     needed = or_(~passages.c.public, among_seen("document"), among_seen("source"))
     return ~exists().where(passages.c.pair_id == pairs.c.id, ~among_seen("digest"), needed)
@@ -173,5 +190,5 @@ def _checked(shape: TypeAdapter[Any], value: object, name: str, example: str) ->
 def _preferred(preference: Preference) -> list[ColumnElement[bool]]:
     only = [func.coalesce(pairs.c[name], "").in_(values) for name, values in preference.only.items()]
     others = [func.coalesce(pairs.c[name], "").not_in(values) for name, values in preference.exclude.items()]
-    sure = [func.coalesce(pairs.c.confidence, 1) >= preference.min_confidence]
-    return only + others + (sure if preference.min_confidence else [])
+    least = preference.min_confidence
+    return only + others + ([func.coalesce(pairs.c.confidence, 1) >= least] if least else [])

@@ -101,6 +101,8 @@ def draws_on_history(said: NewContent, context: RunContext) -> bool:
     return any(map(said.draws_on_prose, _SENTENCE_END.split(turns)))
 
 
+# A run asks for each at its recall, and twice more at its end.
+@lru_cache(32)
 def _of_document(document: Document) -> Passage:
     text, id, source = document
     return Passage(digest_of(text), digest_of(id) if id else None, digest_of(source or _UNNAMED))

@@ -41,12 +41,13 @@ class Invalidation:
             "documents": [passage.document for passage in named if passage.document],
             "sources": [passage.source for passage in named if passage.source],
         }
-        for query in self._outdated:
-            self._expire(query, by, tenant=tenant, least=least, greatest=greatest, **values)
+        for name, query in self._outdated.items():
+            if values[name]:
+                self._expire(query, by, tenant=tenant, least=least, greatest=greatest, **values)
 
     @cached_property
-    def _outdated(self) -> list[Select[str]]:
-        """Built once, since every run with documents asks, and building takes longer than asking."""
+    def _outdated(self) -> dict[str, Select[str]]:
+        """By the parameter that each looks up. Built once, since building takes longer than asking."""
         among = self._database.among
         same_id = among(passages.c.document, "documents")
         asked = pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest"))
@@ -54,10 +55,10 @@ class Invalidation:
             passages.c.pair_id.in_(select(pairs.c.id).where(asked)), among(passages.c.source + "", "sources")
         )
         changed = and_(passages.c.public, ~among(passages.c.digest, "digests"))
-        return [
-            _resting_on(and_(same, changed)).where(pairs.c.tenant + "" == bindparam("tenant"))
-            for same in (same_id, same_question)
-        ]
+        return {
+            name: _resting_on(and_(same, changed)).where(pairs.c.tenant + "" == bindparam("tenant"))
+            for name, same in (("documents", same_id), ("sources", same_question))
+        }
 
     def _expire(self, query: Select[str], by: str, **values: object) -> int:
         values["now"] = self._clock()

@@ -1,7 +1,7 @@
 """Takes what a run leaves to its pool. This loads the whole core, so a plugin imports it only on first use."""
 
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,6 @@ from inms.ingest.sharing import are_public, sharing_by_settings, sharing_of_answ
 from inms.limits import MAX_NAME_CHARS, checked_text
 from inms.options import WriteOptions
 from inms.pool import SharedMemory, parts_of
-from inms.runtime import failures
 from inms.runtime.executor import uncancellable
 from inms.runtime.process import this_process
 from inms.settings import RunSettings
@@ -38,16 +37,6 @@ def is_sampled(pool: SharedMemory) -> bool:
 
 def _is_usable_id(alias: str) -> bool:
     return 0 < len(alias) <= MAX_NAME_CHARS and alias.isprintable()
-
-
-def _in_background(write: Callable[[], None]) -> None:
-    def reported() -> None:
-        try:
-            write()
-        except Exception as error:  # noqa: BLE001 - nobody waits for this, so nobody else would report it
-            failures.report("capture", error)
-
-    this_process().captures.start(reported)
 
 
 @dataclass(eq=False)
@@ -104,7 +93,7 @@ class RunWriter:
                 options = self._settings.write_options()
                 keep_question(self._agent, self._question, options, sharing, run_id)
 
-        _in_background(keep)
+        this_process().start_unawaited("capture", keep)
 
     def pair(
         self,
@@ -129,7 +118,9 @@ class RunWriter:
         # A trajectory says the same, and more.
         if sharing.sharing == "tool" and calls and not self._settings.trajectories:
             # The run need not wait for this second write.
-            _in_background(partial(self._share_method, calls, answer, now, run.id if run else None))
+            this_process().start_unawaited(
+                "capture", partial(self._share_method, calls, answer, now, run.id if run else None)
+            )
         return verdict
 
     def _share_method(self, calls: Sequence[ToolCall], answer: str, now: float, run_id: str | None) -> None:

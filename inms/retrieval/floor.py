@@ -5,6 +5,7 @@ with their nearest neighbour, kept within bounds that are measured on the embedd
 """
 
 import math
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from inms.options import MinSimilarity
 from inms.retrieval.embedders import TextEmbedder
 from inms.retrieval.search import Candidate
 from inms.runtime import failures
+from inms.runtime.process import this_process
 from inms.types import Vectors
 
 # The two questions of a row are loosely related. Questions of different rows are unrelated.
@@ -95,8 +97,10 @@ def measure_floor(prompts: Vectors, bounds: Bounds) -> float:
 
 class _Measured(NamedTuple):
     floor: float
-    # It is measured again once the ledger's sequence number passes this.
+    # Once the ledger's sequence number passes this, it is measured again in the background.
     valid_until: int
+    # Past this the scope may have doubled, so a recall waits for a new measurement.
+    usable_until: int
 
 
 class Floor:
@@ -112,16 +116,13 @@ class Floor:
         """Under "auto" only the nearest must reach the floor: distant examples still teach an answer's form."""
         if setting is None or not nearest:
             return nearest
-        if setting == "auto" and not self.covers(state, scope, nearest[0].similarity):
-            return []
-        return [candidate for candidate in nearest if candidate.similarity >= self._least(candidate, setting)]
-
-    def _least(self, candidate: Candidate, setting: MinSimilarity) -> float:
         if setting != "auto":
-            return setting
+            return [candidate for candidate in nearest if candidate.similarity >= setting]
+        if not self.covers(state, scope, nearest[0].similarity):
+            return []
         # A method, or an answer for one user, document or moment, is no example of form.
         bounds = self._embedder_bounds()
-        return bounds.lowest if candidate.sharing else bounds.supporting
+        return [c for c in nearest if c.similarity >= (bounds.lowest if c.sharing else bounds.supporting)]
 
     def covers(self, state: State, scope: Scope, best: float) -> bool:
         """Whether a memory with this similarity reaches the floor."""
@@ -131,13 +132,25 @@ class Floor:
             return best >= bounds.lowest
         partitions = frozenset(partitions_of(scope._replace(audiences=())))
         measured = self._measured.get(key := (state.edition, partitions))
-        if measured is None or state.head > measured.valid_until:
-            if len(self._measured) >= _CACHED_SCOPES:
-                self._measured.clear()
-            prompts = self._newest_prompts(partitions)
-            measured = _Measured(measure_floor(prompts, bounds), state.head + int(len(prompts) * _GROWTH))
-            self._measured[key] = measured
+        if measured is None or state.head > measured.usable_until:
+            measured = self._measure(state, partitions, bounds)
+        elif state.head > measured.valid_until:
+            # So that the recalls in the meantime do not start another measurement.
+            self._measured[key] = measured._replace(valid_until=measured.usable_until)
+            this_process().start_unawaited("floor", partial(self._measure, state, partitions, bounds))
         return best >= measured.floor
+
+    def _measure(self, state: State, partitions: frozenset[Partition], bounds: Bounds) -> _Measured:
+        prompts = self._newest_prompts(partitions)
+        measured = _Measured(
+            measure_floor(prompts, bounds),
+            state.head + int(len(prompts) * _GROWTH),
+            state.head + len(prompts),
+        )
+        if len(self._measured) >= _CACHED_SCOPES:
+            self._measured.clear()
+        self._measured[state.edition, partitions] = measured
+        return measured
 
     def _embedder_bounds(self) -> Bounds:
         if self._bounds is None:

@@ -1,19 +1,24 @@
 """Finds the nearest accepted memories in a scope. Every candidate is checked against the ledger."""
 
+import math
 from collections.abc import Collection, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select
+from sqlalchemy import Executable, and_, bindparam, or_, select
 
 from inms.access.scope import (
     Partition,
     Scope,
+    filter_conditions,
+    has_passages,
     is_handed,
     narrowing_conditions,
     partitions_of,
+    passage_values,
     readable_if_granted,
+    unexpired,
 )
 from inms.index.backend import MAX_RESULTS, MetadataFilter
 from inms.index.sync import FILTERED_FIELDS, Index
@@ -94,7 +99,7 @@ class _Query(NamedTuple):
     vector: Vectors
     limit: int
     before: int | None
-    wanted: list[ColumnElement[bool]]
+    scope: Scope
 
 
 class Search:
@@ -102,7 +107,10 @@ class Search:
         self._database = database
         self._index = index
         self._exact = ExactSearch(database, exact_rows)
-        self._by_ids = select(*_COLUMNS).where(database.among(pairs.c.id, "ids"))
+        # Built once, since building a statement takes longer than running it. Conditions are read as columns:
+        # in WHERE, they would stop SQLite from using the primary key.
+        self._by_ids = select(*_COLUMNS, unexpired(bindparam("now"))).where(database.among(pairs.c.id, "ids"))
+        self._by_ids_and_passages = self._by_ids.add_columns(has_passages(database))
         self._audiences = select(pairs.c.audience).where(database.among(pairs.c.audience, "names")).distinct()
 
     def nearest(
@@ -119,7 +127,7 @@ class Search:
         `before` allows only pairs accepted before that seq; where the index is used, fewer may then come back.
         Pairs with exactly this `prompt` come first, even where others tie with them or Chroma would miss them.
         """
-        query = _Query(state, vector, limit, before, narrowing_conditions(self._database, scope))
+        query = _Query(state, vector, limit, before, scope)
         if any(scope.audiences):
             scope = scope._replace(audiences=self._in_use(scope.audiences))
         tables = {
@@ -168,7 +176,7 @@ class Search:
             found for table in tables.values() for found in table.nearest(query.vector, limit, query.before)
         ]
         found = self._fetch(query, _best(near, limit), places)
-        if query.wanted and len(near) >= limit > 2 * len(found):
+        if len(near) >= limit > 2 * len(found) and narrowing_conditions(self._database, query.scope):
             return self._fetch(query, _best(self._scan(query, places, 0), limit), places)
         return found
 
@@ -188,10 +196,11 @@ class Search:
         return [], 0
 
     def _scan(self, query: _Query, places: list[Partition], after: int) -> list[Near]:
+        wanted = narrowing_conditions(self._database, query.scope)
         return [
             near
             for place in places
-            for near in self._exact.scan(place, query.wanted, query.vector, query.limit, after, query.before)
+            for near in self._exact.scan(place, wanted, query.vector, query.limit, after, query.before)
         ]
 
     def _with_prompt(
@@ -213,14 +222,20 @@ class Search:
     def _fetch(self, query: _Query, ids: list[str], places: list[Partition]) -> list[Candidate]:
         if not ids:
             return []
-        # Conditions are read as a column: in WHERE, they would stop SQLite from using the primary key.
-        by_ids = self._by_ids.add_columns(and_(*query.wanted)) if query.wanted else self._by_ids
-        fetched = self._database.rows(by_ids, ids=ids)
+        scope, seen = query.scope, passage_values(query.scope)
+        by_ids = self._by_ids_and_passages if seen else self._by_ids
+        if filters := filter_conditions(scope):
+            by_ids = by_ids.add_columns(and_(*filters))
+        fetched = self._database.rows(
+            by_ids, ids=ids, now=-math.inf if scope.now is None else scope.now, **seen
+        )
         allowed = frozenset(places)
         rows = [
             row
             for row in map(tuple, fetched)
-            if row[_STATUS] == "accepted" and row[-1] and _is_among(_PARTITION(row), allowed)
+            if row[_STATUS] == "accepted"
+            and all(row[len(_COLUMNS) :])
+            and _is_among(_PARTITION(row), allowed)
         ]
         return _candidates(rows, query.vector)
 

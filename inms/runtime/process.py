@@ -5,11 +5,13 @@ import concurrent.futures.thread  # noqa: F401 - so that its exit hook is older 
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Protocol
 
+from inms.runtime import failures
 from inms.runtime.background import Lifecycle
 from inms.runtime.executor import DaemonExecutor
 
@@ -17,6 +19,8 @@ from inms.runtime.executor import DaemonExecutor
 _EXIT_SECONDS = 3.0
 # A pair that is not yet on disk would be lost, so it gets longer.
 _CAPTURE_SECONDS = 20.0
+# Lets the run that started some work return first, rather than compete with it for the interpreter lock.
+_HEAD_START = 0.02
 
 
 class OpenPool(Protocol):
@@ -29,6 +33,18 @@ class Process:
     captures: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-capture", 8))
     lock: threading.RLock = field(default_factory=threading.RLock)
     pools: dict[OpenPool, Lifecycle] = field(default_factory=dict)
+
+    def start_unawaited(self, name: str, work: Callable[[], object]) -> None:
+        """Start work that no run waits for, though a flush does. A failure is reported under `name`."""
+
+        def reported() -> None:
+            time.sleep(_HEAD_START)
+            try:
+                work()
+            except Exception as error:  # noqa: BLE001 - nobody waits for this, so nobody else would report it
+                failures.report(name, error)
+
+        self.captures.start(reported)
 
 
 # By pid, so that a forked child starts afresh.

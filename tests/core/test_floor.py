@@ -2,12 +2,14 @@
 
 import json
 import math
+import threading
 
 import pytest
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from inms import InputError
 from inms.plugin import Link
+from inms.retrieval import floor
 from inms.testing import FastEmbedder
 from inms.trajectories.steps import Step
 
@@ -120,6 +122,20 @@ def test_the_floor_follows_the_pool_and_ignores_other_tenants(open_pool):
     fill(pool, circle[1:], tenant="growing")
     assert not shown(pool, "0 degrees up", tenant="growing")
     assert shown(pool, "0 degrees up", tenant="small")
+
+
+def test_a_recall_does_not_wait_for_the_floor_to_be_measured_again(open_pool, monkeypatch):
+    pool = open_pool(embedder=Compass())
+    circle = [f"{angle} degrees" for angle in range(0, 360, 4)]
+    fill(pool, circle[:60])
+    assert not shown(pool, "0 degrees up")
+    fill(pool, circle[60:])
+    recalled = threading.Event()
+    monkeypatch.setattr(floor, "measure_floor", lambda *_: -1 if recalled.wait(30) else 1)
+    assert not shown(pool, "0 degrees up")
+    recalled.set()
+    pool.flush()
+    assert shown(pool, "0 degrees up")
 
 
 def test_a_pool_of_one_template_still_serves_a_rewording(pool):
