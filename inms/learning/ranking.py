@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inms.learning import harm, trust
+from inms.learning import evidence, trust
 from inms.learning.ranker import Neighbourhood, Ranker
 from inms.learning.store import LearningStore
 from inms.learning.terms import Numbers
@@ -69,7 +69,10 @@ class LearnedRanking:
         return [candidates[place] for place in order.tolist()]
 
     def unverified_answers_harm(self, domain: str) -> bool:
-        return harm.unverified_answers_harm(self._store.latest_outcomes(domain))
+        return evidence.unverified_answers_harm(self._store.latest_outcomes(domain))
+
+    def floor_only_harms(self, domain: str) -> bool:
+        return evidence.floor_only_harms(self._store.latest_outcomes(domain))
 
     def explain(self, state: State, domain: str, candidates: Sequence[Candidate]) -> tuple[bool, list[float]]:
         if (learned := self._in_use(state)) is None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, or_, select, update
 
-from inms.learning import harm
+from inms.learning.evidence import WINDOW, RatedRun
 from inms.learning.ranker import Ranker
 from inms.ledger.changes import Change, State
 from inms.ledger.database import Database
@@ -25,11 +25,14 @@ _HISTORY = select(rankers).where(rankers.c.domain == bindparam("domain")).order_
 _LATEST = _HISTORY.order_by(None).order_by(rankers.c.version.desc()).limit(1)
 _IN_DOMAIN = select(producers.c.author, producers.c.evidence).where(producers.c.domain == bindparam("domain"))
 _NAMED = _IN_DOMAIN.where(producers.c.author.in_(bindparam("authors", expanding=True)))
+_WAS_UNDER_FLOOR = (func.json_array_length(runs.c.memory_ids) == 0) & (
+    func.coalesce(runs.c.withheld, "") == "irrelevant"
+)
 _LATEST_OUTCOMES = (
-    select(runs.c.saw_unverified, runs.c.outcome)
+    select(runs.c.outcome, runs.c.saw_unverified, _WAS_UNDER_FLOOR)
     .where(runs.c.domain == bindparam("domain"), runs.c.outcome.is_not(None))
     .order_by(runs.c.created_at.desc())
-    .limit(harm.WINDOW)
+    .limit(WINDOW)
 )
 # A run's pair may still be with the judge, and has no vector until then.
 _UNLEARNED = (
@@ -66,8 +69,8 @@ class LearningStore:
             select(*pairs.c["id", "domain", "author"]).where(pairs.c.id.in_(ids), counted)
         )
 
-    def latest_outcomes(self, domain: str) -> list[tuple[bool, bool]]:
-        return [(shown, right) for shown, right in self._database.rows(_LATEST_OUTCOMES, domain=domain)]
+    def latest_outcomes(self, domain: str) -> list[RatedRun]:
+        return [RatedRun(*row) for row in self._database.rows(_LATEST_OUTCOMES, domain=domain)]
 
     def unlearned_feedback(self, limit: int) -> Sequence[AnyRow]:
         return self._database.rows(_UNLEARNED.limit(limit))

@@ -15,8 +15,8 @@ Terms: TypeAlias = NDArray[np.int64]
 Numbers: TypeAlias = NDArray[np.float32]
 
 _WORD_OR_SIGN = re.compile(rf"{WORD.pattern}|\S")
-# In an answer, `-name`, `*.txt` and `v1.2` are each one thing.
-_CHUNK = re.compile(rf"[{UNSPACED}]|[^\s,，。、！？；：{UNSPACED}]+")
+# In an answer, `-name`, `*.txt` and `v1.2` are each one thing, and a function's name is apart from its arguments.
+_CHUNK = re.compile(rf"[{UNSPACED}]|[^\s(,，。、！？；：{UNSPACED}]+")
 _STEM_CHARS = 5
 _READ_CHARS = 1_000
 _CACHED_TEXTS = 20_000

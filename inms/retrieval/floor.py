@@ -5,6 +5,7 @@ with their nearest neighbour, kept within bounds that are measured on the embedd
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -111,18 +112,30 @@ class Floor:
         self._measured: dict[object, _Measured] = {}
 
     def relevant(
-        self, state: State, scope: Scope, nearest: list[Candidate], setting: MinSimilarity | None
+        self,
+        state: State,
+        scope: Scope,
+        nearest: list[Candidate],
+        setting: MinSimilarity | None,
+        is_waived: Callable[[str], bool],
     ) -> list[Candidate]:
-        """Under "auto" only the nearest must reach the floor: distant examples still teach an answer's form."""
+        """Under "auto" only the nearest must reach the floor: distant examples still teach an answer's form.
+
+        `is_waived` says whether a domain is better off with distant examples than with none.
+        """
         if setting is None or not nearest:
             return nearest
         if setting != "auto":
             return [candidate for candidate in nearest if candidate.similarity >= setting]
-        if not self.covers(state, scope, nearest[0].similarity):
+        if not (self.covers(state, scope, nearest[0].similarity) or is_waived(nearest[0].domain)):
             return []
         # A method, or an answer for one user, document or moment, is no example of form.
         bounds = self._embedder_bounds()
         return [c for c in nearest if c.similarity >= (bounds.lowest if c.sharing else bounds.supporting)]
+
+    def is_close(self, similarity: float) -> bool:
+        """Whether a memory with this similarity is closely related: more so than any floor asks."""
+        return similarity >= self._embedder_bounds().highest
 
     def covers(self, state: State, scope: Scope, best: float) -> bool:
         """Whether a memory with this similarity reaches the floor."""

@@ -53,6 +53,8 @@ class Reranker(Protocol):
 
     def unverified_answers_harm(self, domain: str) -> bool: ...
 
+    def floor_only_harms(self, domain: str) -> bool: ...
+
     def explain(self, state: State, domain: str, candidates: Sequence[Candidate]) -> tuple[bool, list[float]]:
         """Whether the learned order is in use, and the trust in each candidate's author."""
 
@@ -108,7 +110,14 @@ class Recall:
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
         limit = self._reranker.candidates_for(k, discounted=bool(scope.preference.discount))
         vector, nearest = self._nearest(state, prompt, scope, limit)
-        usable = self.floor.relevant(state, scope, nearest, relevance.min_similarity)
+        relevant = partial(
+            self.floor.relevant,
+            state,
+            scope,
+            setting=relevance.min_similarity,
+            is_waived=self._reranker.floor_only_harms,
+        )
+        usable = relevant(nearest)
         relevance.withheld["irrelevant"] += len(nearest[:k]) - len(usable[:k])
         if usable and (assignment := relevance.assignment):
             related, usable = usable, assignment.suitable(usable)
@@ -116,7 +125,7 @@ class Recall:
                 _, wider = self._nearest(state, prompt, scope, _WIDE_SEARCH)
                 usable = assignment.suitable(wider)
                 usable = usable[:limit] + [c for c in usable[limit:] if c.is_trusted][:k]
-            usable = self.floor.relevant(state, scope, usable, relevance.min_similarity)
+            usable = relevant(usable)
             relevance.withheld["other_task"] += len({c.id for c in related[:k]} - {c.id for c in usable})
         allowed = self._allowed(usable, relevance.unverified)
         relevance.withheld["unverified"] += len(usable[:k]) - len(allowed[:k])
@@ -124,7 +133,7 @@ class Recall:
             allowed = self._reranker.rank(state, prompt, vector, allowed, self.discounts(allowed, scope))
         except Exception as error:  # noqa: BLE001 - the nearest are still worth having
             failures.report("ranking", error)
-        return checked_first(allowed, partial(self.floor.covers, state, scope)), nearest
+        return checked_first(allowed, partial(self.floor.covers, state, scope), self.floor.is_close), nearest
 
     def _nearest(
         self, state: State, prompt: str, scope: Scope, limit: int

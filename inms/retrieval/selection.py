@@ -11,19 +11,30 @@ from inms.text.copies import asks_the_same, says_the_same
 _MAX_JUMP = 10
 
 
-def checked_first(ranked: Sequence[Candidate], is_relevant: Callable[[float], bool]) -> list[Candidate]:
-    """Move unchecked answers below the checked ones whose similarity `is_relevant`."""
+def checked_first(
+    ranked: Sequence[Candidate], is_relevant: Callable[[float], bool], is_close: Callable[[float], bool]
+) -> list[Candidate]:
+    """Put relevant checked answers before models' unchecked ones, and closely related ones before any unchecked one.
+
+    Pairs that the program gave are mostly right, so a checked answer to a more distant question must not displace them.
+    """
     if len({candidate.is_checked for candidate in ranked}) < 2:
         return list(ranked)
+    checked = [candidate for candidate in ranked if candidate.is_checked]
     given = sorted((c.similarity for c in ranked if c.is_trusted and not c.is_checked), reverse=True)
     least = given[_MAX_JUMP - 1] if len(given) >= _MAX_JUMP else -math.inf
-    ahead = [
-        place
-        for place, c in enumerate(ranked)
-        if c.is_checked and c.similarity >= least and is_relevant(c.similarity)
-    ]
-    above = ranked[: ahead[-1] + 1] if ahead else ()
-    return [*sorted(above, key=lambda candidate: not candidate.is_checked), *ranked[len(above) :]]
+    relevant = {c.id for c in checked if is_relevant(c.similarity)}
+    close = {c.id for c in checked if c.similarity >= least and is_close(c.similarity)}
+    ranked = _moved_below(ranked, relevant, lambda candidate: not candidate.is_trusted)
+    return _moved_below(ranked, close, lambda candidate: not candidate.is_checked)
+
+
+def _moved_below(
+    ranked: Sequence[Candidate], ids: set[str], moves: Callable[[Candidate], bool]
+) -> list[Candidate]:
+    """The same order, except that each candidate that `moves` comes after all of these ids."""
+    end = max((place for place, candidate in enumerate(ranked, 1) if candidate.id in ids), default=0)
+    return [*sorted(ranked[:end], key=moves), *ranked[end:]]
 
 
 def distinct(ranked: Sequence[Candidate], count: int, drop_copies: bool) -> list[Candidate]:

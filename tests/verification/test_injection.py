@@ -3,7 +3,7 @@
 import pytest
 
 from inms.ingest.plausibility import reply_log_probability
-from inms.learning.harm import unverified_answers_harm
+from inms.learning.evidence import RatedRun, unverified_answers_harm
 from inms.plugin import Link
 from tests.verification.runs import QUESTION, RIGHT, WRONG, pair_of, run, shown
 
@@ -73,8 +73,21 @@ def test_where_answers_prove_mostly_wrong_unchecked_ones_are_withheld(pool):
     ],
 )
 def test_harm_is_read_from_the_runs_outcomes(with_them, without, harm):
-    runs = [(True, right) for right in with_them] + [(False, right) for right in without]
+    runs = [RatedRun(right, saw_unverified=True) for right in with_them] + [
+        RatedRun(right) for right in without
+    ]
     assert unverified_answers_harm(runs) == harm
+
+
+@pytest.mark.parametrize("ever_right_alone", [False, True])
+def test_where_a_model_is_never_right_without_examples_it_gets_distant_ones(pool, ever_right_alone):
+    teach_calls(pool)
+    distant = "Will it rain over Quito and its weather station next week, do you think?"
+    pool.feedback(run(pool, 'Weather(city="Riga")', "Show the weather in Riga").id, True)
+    for number, question in enumerate(["Umbrella needed?", "Cold outside?", "Windy now?"]):
+        assert shown(pool, distant) == []
+        pool.feedback(run(pool, "Hard to say.", question).id, ever_right_alone and not number)
+    assert bool(shown(pool, distant)) != ever_right_alone
 
 
 @pytest.mark.parametrize(
