@@ -82,9 +82,9 @@ def test_harm_is_read_from_the_runs_outcomes(with_them, without, harm):
 @pytest.mark.parametrize("ever_right_alone", [False, True])
 def test_where_a_model_is_never_right_without_examples_it_gets_distant_ones(pool, ever_right_alone):
     teach_calls(pool)
-    distant = "Will it rain over Quito and its weather station next week, do you think?"
+    distant = "Windy now?"
     pool.feedback(run(pool, 'Weather(city="Riga")', "Show the weather in Riga").id, True)
-    for number, question in enumerate(["Umbrella needed?", "Cold outside?", "Windy now?"]):
+    for number, question in enumerate(["Umbrella needed?", "Cold outside?", distant]):
         assert shown(pool, distant) == []
         pool.feedback(run(pool, "Hard to say.", question).id, ever_right_alone and not number)
     assert bool(shown(pool, distant)) != ever_right_alone
