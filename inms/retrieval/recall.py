@@ -37,6 +37,7 @@ class Relevance:
     min_similarity: MinSimilarity | None = None
     assignment: Assignment | None = None
     unverified: Unverified = "always"
+    drop_copies: bool = False
     withheld: Counter[str] = field(default_factory=Counter)
 
 
@@ -51,6 +52,8 @@ class Reranker(Protocol):
     ) -> list[Candidate]: ...
 
     def unverified_answers_harm(self, domain: str) -> bool: ...
+
+    def floor_only_harms(self, domain: str) -> bool: ...
 
     def explain(self, state: State, domain: str, candidates: Sequence[Candidate]) -> tuple[bool, list[float]]:
         """Whether the learned order is in use, and the trust in each candidate's author."""
@@ -67,13 +70,15 @@ class Recall:
 
     def __call__(self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance) -> list[Hit]:
         with self._foreground.running():
-            return self._hits(distinct(self._ranked(state, prompt, scope, k, relevance)[0], k))
+            return self._hits(
+                distinct(self._ranked(state, prompt, scope, k, relevance)[0], k, relevance.drop_copies)
+            )
 
     def explain(
         self, state: State, prompt: str, scope: Scope, k: int, relevance: Relevance
     ) -> list[Explanation]:
         ranked, nearest = self._ranked(state, prompt, scope, k, relevance)
-        shown = distinct(ranked, k)
+        shown = distinct(ranked, k, relevance.drop_copies)
         # Those that could not be shown at all, such as those under the floor, are listed last.
         if not (best := list({c.id: c for c in (*shown, *ranked, *nearest)}.values())[: k + _RUNNERS_UP]):
             return []
@@ -105,7 +110,14 @@ class Recall:
         prompt = without_unstorable(prompt[:MAX_TEXT_CHARS])
         limit = self._reranker.candidates_for(k, discounted=bool(scope.preference.discount))
         vector, nearest = self._nearest(state, prompt, scope, limit)
-        usable = self.floor.relevant(state, scope, nearest, relevance.min_similarity)
+        relevant = partial(
+            self.floor.relevant,
+            state,
+            scope,
+            setting=relevance.min_similarity,
+            is_waived=self._reranker.floor_only_harms,
+        )
+        usable = relevant(nearest)
         relevance.withheld["irrelevant"] += len(nearest[:k]) - len(usable[:k])
         if usable and (assignment := relevance.assignment):
             related, usable = usable, assignment.suitable(usable)
@@ -113,7 +125,7 @@ class Recall:
                 _, wider = self._nearest(state, prompt, scope, _WIDE_SEARCH)
                 usable = assignment.suitable(wider)
                 usable = usable[:limit] + [c for c in usable[limit:] if c.is_trusted][:k]
-            usable = self.floor.relevant(state, scope, usable, relevance.min_similarity)
+            usable = relevant(usable)
             relevance.withheld["other_task"] += len({c.id for c in related[:k]} - {c.id for c in usable})
         allowed = self._allowed(usable, relevance.unverified)
         relevance.withheld["unverified"] += len(usable[:k]) - len(allowed[:k])
@@ -121,7 +133,7 @@ class Recall:
             allowed = self._reranker.rank(state, prompt, vector, allowed, self.discounts(allowed, scope))
         except Exception as error:  # noqa: BLE001 - the nearest are still worth having
             failures.report("ranking", error)
-        return checked_first(allowed, partial(self.floor.covers, state, scope)), nearest
+        return checked_first(allowed, partial(self.floor.covers, state, scope), self.floor.is_close), nearest
 
     def _nearest(
         self, state: State, prompt: str, scope: Scope, limit: int
