@@ -8,11 +8,12 @@ from contextlib import asynccontextmanager
 import pytest
 from mcp import Client, StdioServerParameters
 
-from inms import SharedMemory
+from inms import SharedMemory, checks
 from inms.settings import RunSettings
 from inms_apps.mcp_server import build_server
 from tests.command.test_looking import PORT, ROME
 from tests.command.test_whole import COMMAND
+from tests.verification.runs import QUESTION, RIGHT, WRONG
 
 STEPS = [
     {"observation": "The hall is dark.", "action": "open door"},
@@ -54,7 +55,7 @@ async def test_the_real_command_serves_the_sdks_client_and_nothing_else_is_on_th
     prompt, answer = "What should I see on a weekend in Rome?", "In Rome, see the Forum and then Trastevere."
     async with Client(command, message_handler=on_message) as client:
         names = [tool.name for tool in (await client.list_tools()).tools]
-        assert names == ["recall", "guide", "remember", "record", "feedback"]
+        assert names == ["recall", "guide", "remember", "record", "feedback", "correct"]
         # The local judge logs a warning here.
         stored = await call(client, "remember", prompt=prompt, answer=answer, confidence=0.4)
         [memory] = (await call(client, "recall", prompt="Two days in Rome"))["memories"]
@@ -129,6 +130,7 @@ async def test_a_recorded_run_guides_its_own_tenant_alone(pool):
         )
         assert guided["guidance"]["steps"] == STEPS[1:]
         assert guided["guidance"]["mark"] == "confidence 50%"
+        assert guided["guidance"]["verification"] == stored["verification"] == "outcome"
         await call(client, "feedback", id=guided["guidance"]["id"], good=True)
     async with connected(pool, tenant="globex") as client:
         assert await call(client, "guide", task="Make tea") == {"guidance": None}
@@ -182,3 +184,36 @@ async def test_a_clients_private_answers_and_values_stay_with_its_user(pool):
             client, "remember", prompt="My name is Priya Raman. Any advice?", answer="Sleep more."
         )
         assert (verdict["status"], "personal details" in verdict["reason"]) == ("skipped", True)
+
+
+async def test_a_client_withdraws_and_corrects_what_it_has_just_stored(pool):
+    async with connected(pool, tenant="acme") as client:
+        stored = await call(client, "remember", prompt=QUESTION, answer=WRONG)
+        assert (stored["verification"], stored["score"]) == ("none", None)
+        assert "neither" in (await call(client, "feedback", id=stored["id"], good=True))["result"]
+        assert "withdrawn" in (await call(client, "feedback", id=stored["id"], good=False))["result"]
+        correction = await call(client, "correct", id=stored["id"], answer=RIGHT)
+        [memory] = (await call(client, "recall", prompt=QUESTION))["memories"]
+    assert (memory["id"], memory["answer"], memory["verification"]) == (correction["id"], RIGHT, "correction")
+    assert (pool.get(memory["id"]).author, pool.get(memory["id"]).tenant) == ("client", "acme")
+
+
+async def test_a_tenants_client_changes_nothing_for_other_tenants(pool):
+    common = pool.agent("alice").remember(QUESTION, WRONG).id
+    theirs = pool.agent("alice").remember(*PORT, tenant="globex").id
+    async with connected(pool, tenant="acme") as client:
+        assert "neither" in (await call(client, "feedback", id=common, good=False))["result"]
+        assert (await call(client, "correct", id=common, answer=RIGHT))["status"] == "accepted"
+        assert "no memory" in await refusal(client, "correct", id=theirs, answer="Port 1.")
+    assert [hit.answer for hit in pool.agent("bob").recall(QUESTION, k=1, tenant="globex")] == [WRONG]
+
+
+async def test_the_servers_check_and_share_apply_to_what_a_client_stores(pool):
+    async with connected(pool, check=checks.one_of([RIGHT, "Perth"]), share="verified") as client:
+        failed = await call(client, "remember", prompt=QUESTION, answer=WRONG)
+        held = await call(client, "remember", prompt=QUESTION, answer=RIGHT)
+        assert (failed["status"], held["status"]) == ("rejected", "review")
+        assert await call(client, "recall", prompt=QUESTION) == {"memories": []}
+        pool.feedback(held["id"], True)
+        [memory] = (await call(client, "recall", prompt=QUESTION))["memories"]
+    assert memory["verification"] == "outcome"

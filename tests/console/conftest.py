@@ -14,7 +14,18 @@ from tests.command.running import fast_default_embedder, inms  # noqa: F401
 from tests.conftest import judged
 
 MARKUP = """<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""
-PAGES = ("/", "/teaching", "/memories", "/try", "/review", "/conflicts", "/retract", "/access", "/audit")
+PAGES = (
+    "/",
+    "/teaching",
+    "/memories",
+    "/try",
+    "/review",
+    "/suggestions",
+    "/conflicts",
+    "/retract",
+    "/access",
+    "/audit",
+)
 
 
 @contextmanager
@@ -102,6 +113,21 @@ def awkward(tmp_path_factory):
         pool.access.grant(long, "team:drafts", "write", label=MARKUP)
         gone = pool.agent(chinese).remember("Where is the depot?", "The depot is in Leeds.")
         pool.retract(gone.id, reason=MARKUP, by=MARKUP)
-        memories = [f"/memories/{id}" for id in (marked.id, wide.id, steps.id, waiting, gone.id)]
+        wrong = author.remember(f"Is {MARKUP} safe?", f"Yes, {MARKUP}", tenant=MARKUP).id
+        correction = pool.correct(wrong, f"No, {MARKUP} {long}", by=MARKUP).id
+        with SharedMemory(folder, judge="none", embedder=FastEmbedder()) as unjudged:
+            unjudged.agent(MARKUP, share="verified").remember(f"Who wrote {MARKUP}?", f"{long} {MARKUP}")
+        memories = [
+            f"/memories/{id}" for id in (marked.id, wide.id, steps.id, waiting, gone.id, wrong, correction)
+        ]
         with serving(pool) as address:
-            yield address, [*PAGES, *memories, f"/review/{waiting}/edit", f"/retract?id={marked.id}"]
+            yield (
+                address,
+                [
+                    *PAGES,
+                    *memories,
+                    f"/review/{waiting}/edit",
+                    f"/memories/{marked.id}/correct",
+                    f"/retract?id={marked.id}",
+                ],
+            )

@@ -128,5 +128,5 @@ def test_an_export_that_is_judged_again_gets_advice_that_works(inms, filled, tmp
         tmp_path / "new",
     )
     done = inms("import", tmp_path / "a.jsonl", "--judge", "none", "--path", tmp_path / "new")
-    assert "--trusted in place of --judge" in done.out
+    assert "--trusted, with no --judge" in done.out
     assert "--trusted" not in done.err
