@@ -120,8 +120,8 @@ class Parts:
         self.pending = PendingStore(database, self.clock)
         self.leases = LeaseStore(database)
         verdicts = VerdictStore(database, self.clock, self.settings.answers_per_question)
-        # Checks have their own timer and back-off, and do not count toward the judge's budget.
-        check_calls = ModelCalls(self.settings.judge_timeout, lambda: True, self._closing)
+
+        check_calls = ModelCalls(self.settings.judge_timeout, None, self._closing)
         self.worker = Worker(
             Admission(self.pending, access, self._screening, self.gate),
             Judging(

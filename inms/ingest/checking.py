@@ -9,7 +9,7 @@ import numpy as np
 from inms.errors import InmsError, InputError
 from inms.runtime import failures
 from inms.runtime.executor import resolved
-from inms.runtime.model_calls import ModelCalls
+from inms.runtime.model_calls import ModelCalls, NoReplyError
 from inms.types import Pair, Verdict
 
 FAILED_CHECK = "It failed its check."
@@ -44,6 +44,12 @@ class Checks:
                 return None
             if not isinstance(result, bool | np.bool_):
                 raise InputError(f"The check returned a {type(result).__name__}. Return True, False or None.")
+        except NoReplyError:
+            late = (
+                f"The check gave no result in {self._calls.timeout:g} s. Speed it up, or raise judge_timeout."
+            )
+            failures.report("check", InmsError(late))
+            return None
         except InmsError as error:
             failures.report("check", error.__cause__ or error)
             return None

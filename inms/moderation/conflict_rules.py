@@ -84,7 +84,9 @@ def status_after_change(memory: Succession, known: Mapping[str, Succession]) -> 
     winners = {winner.status for winner in _winners_over(memory, known)}
     if winners & {"accepted", "superseded"}:
         return "superseded" if memory.status in ("accepted", "review") else memory.status
-    is_undone = "retracted" in winners or not memory.refuted
+    is_undone = not memory.refuted or [winner.status for winner in _winners_over(memory, known)][:1] == [
+        "retracted"
+    ]
     if winners and is_undone and "forgotten" not in winners and memory.status == "superseded":
         return "review" if memory.needs_review or memory.awaits_verification else "accepted"
     return memory.status

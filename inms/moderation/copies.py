@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, case, select, update
 
 from inms.access.scope import Scope
 from inms.ledger.changes import LIVE, Change, read_state
@@ -87,17 +87,19 @@ class Replacement:
             for row in found
             if all(getattr(row, name) == getattr(correction, name) for name in _PLACE[:3])
         ]
-        if correction.audience and any(row.audience != correction.audience for row in wrong):
-            wrong = []
+
         earlier = _live(change, _has_prompt(correction) & (pairs.c.verification == "correction"))
         losers = [*wrong, *(row for row in earlier if _same_place(row, correction))]
         if wrong and not says_the_same(wrong[0], correction):
             losers += copies_of(change, self.wrong_id, self.near)
         ids = {row.id: row.status for row in losers if row.id != correction.id and row.status != "forgotten"}
-        replaced = {"refuted": True, "superseded_by": correction.id}
-        shown = [id for id, status in ids.items() if status in ("accepted", "review")]
-        change.move(shown, status="superseded", **replaced)
-        change.connection.execute(update(pairs).where(change.among(pairs.c.id, ids)).values(replaced))
+        # One that is superseded already keeps its winner, so that retracting this correction does not revive it.
+        winner = case((pairs.c.status == "superseded", pairs.c.superseded_by), else_=correction.id)
+        replaced = update(pairs).where(change.among(pairs.c.id, ids))
+        change.connection.execute(replaced.values(refuted=True, superseded_by=winner))
+        change.move(
+            [id for id, status in ids.items() if status in ("accepted", "review")], status="superseded"
+        )
         change.note("corrected", ids, by=correction.id)
 
 

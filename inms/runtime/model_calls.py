@@ -82,10 +82,10 @@ def _text_of(reply: object) -> str:
 
 @dataclass(eq=False)
 class ModelCalls:
-    """`_spend` counts one call against the budget, and says whether there was room."""
+    """`_spend` counts one call against the budget, and says whether there was room. Checks have no budget."""
 
     timeout: float
-    _spend: Callable[[], bool]
+    _spend: Callable[[], bool] | None
     _closing: threading.Event
 
     def __post_init__(self) -> None:
@@ -102,9 +102,10 @@ class ModelCalls:
         # One thread's rate-limit error pauses every thread.
         if self._closing.wait(max(0, self._resume_at - time.monotonic())):
             raise NoReplyError("The pool closed before the model was asked.")
-        if not self._spend():
-            raise BudgetSpentError("Today's budget of judge calls is spent. Raise judge_calls_per_day.")
-        monitoring.count("judge.calls")
+        if self._spend:
+            if not self._spend():
+                raise BudgetSpentError("Today's budget of judge calls is spent. Raise judge_calls_per_day.")
+            monitoring.count("judge.calls")
         future = self._caller.start(lambda: _hidden_from_plugins(call))
         if not wait([future], self.timeout).done or _was_cancelled(future.exception()):
             future.cancel()
