@@ -39,6 +39,15 @@ def test_a_correction_links_both_ways_and_is_reversed(pool, client):
     assert [record.id for record in pool.records()] == [wrong]
 
 
+def test_a_withdrawn_answer_can_be_marked_right_once_its_correction_is_reversed(pool, client):
+    id = pool.agent("ann").remember(QUESTION, WRONG).id
+    pool.feedback(id, False)
+    pool.retract(pool.correct(id, RIGHT).id)
+    page = words(client.get(f"/memories/{id}"))
+    assert (f"{id} Right Correct…" in page, "took its place" in page) == (True, False)
+    assert "agents are now shown it" in words(client.post(f"/memories/{id}/feedback", data={"good": True}))
+
+
 def test_a_correction_that_is_refused_or_redacted_says_so(pool, client):
     wrong = pool.agent("ann").remember(QUESTION, WRONG).id
     path, typed = f"/memories/{wrong}/correct", {"answer": f"Ask with {SECRET}", "back": "suggestions"}

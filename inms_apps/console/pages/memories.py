@@ -91,6 +91,7 @@ def memory(request: Request, pool: Pool, id: str) -> Response:
         trust=pool.learning.trust(record.domain).get(record.author),
         instructions=record.instructions and pool.instructions(record.instructions),
         sources=browsing.records(record.sources[:100]),
+        is_replaced=_is_replaced(pool, record),
         is_held=bool(browsing.held([id])),
         corrected=browsing.records([record.corrects] if record.corrects else []),
         corrections=browsing.corrections_of(record, _RELATED_SHOWN),
@@ -109,6 +110,14 @@ def stored(pool: SharedMemory, id: str) -> Record:
 
 def trajectory_of(record: Record) -> dict[str, Any] | None:
     return json.loads(record.answer) if record.kind == "trajectory" else None
+
+
+def _is_replaced(pool: SharedMemory, record: Record) -> bool:
+    """False once the memory that took its place was itself retracted or withdrawn."""
+    if record.superseded_by is None:
+        return False
+    successor = pool.get(record.superseded_by)
+    return successor is None or successor.status not in ("retracted", "rejected")
 
 
 def _points(pool: SharedMemory, record: Record) -> dict[str, float] | None:
