@@ -58,7 +58,15 @@ class Memory:
     @classmethod
     def of(cls, hit: Hit) -> Self:
         return cls(
-            **{name: getattr(hit, name) for name in cls.__dataclass_fields__} | {"score": quality_score(hit)}
+            id=hit.id,
+            prompt=hit.prompt,
+            answer=hit.answer,
+            verification=hit.verification,
+            mark=hit.mark,
+            author=hit.author,
+            created_at=hit.created_at,
+            score=quality_score(hit),
+            similarity=hit.similarity,
         )
 
 

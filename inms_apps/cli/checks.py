@@ -65,7 +65,7 @@ def _function(reference: str) -> Check:
 
     function: Check = _imported(reference)
     try:
-        checked_check(function or False)
+        checked_check(function if callable(function) else reference)
     except SettingsError:
         raise InputError(
             f"--check names {reference}, which is not a function of two arguments, the question and the answer."

@@ -80,7 +80,7 @@ def remember(
     )
     # What a check prints must not mix with the verdict.
     with redirect_stdout(sys.stderr), open_pool(path, create=True, judge=judge_named(judge)) as pool:
-        writer = pool.agent(**chosen.agent_options() | {"share": share.value})
+        writer = pool.agent(**chosen.agent_options(), share=share.value)
         verdict = writer.remember(prompt, answer, **writing)
     if as_json:
         print_json(verdict)
