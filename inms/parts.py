@@ -196,6 +196,7 @@ class Parts:
             records,
             changes,
             self._search,
+            self.embedder,
             self.targets,
             self.worker,
             withdraws,

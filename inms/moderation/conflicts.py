@@ -23,7 +23,7 @@ from inms.moderation.conflict_rules import (
     resolve,
     status_after_change,
 )
-from inms.moderation.copies import Replacement, near_ids
+from inms.moderation.copies import Replacement, near_pairs
 from inms.protocols import Clock
 from inms.retrieval.search import Search
 from inms.text.fingerprints import fingerprint_range
@@ -56,7 +56,7 @@ class ConflictDetector:
         if pair.corrects is None:
             return self._prepare(pair, vector, policy, approved)
         replace_wrong = Replacement(
-            pair.id, pair.corrects, near_ids(self._database, self._search, pair, vector)
+            pair.id, pair.corrects, near_pairs(self._database, self._search, pair, vector)
         )
         check = self._prepare(pair, vector, policy, approved or not pair.unreviewed)
 

@@ -1,7 +1,8 @@
 """Finds the copies of a wrong answer, and puts a correction in their place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from sqlalchemy import ColumnElement, case, select, update
 
@@ -9,33 +10,37 @@ from inms.access.scope import Scope
 from inms.ledger.changes import LIVE, Change, read_state
 from inms.ledger.database import Database
 from inms.ledger.records import descendants_of
-from inms.ledger.tables import AnyRow, lineage, pairs, unpack
+from inms.ledger.tables import AnyRow, lineage, pairs
 from inms.retrieval.search import Search
-from inms.text.comparison import content_words, is_code
+from inms.text.comparison import content_words, is_code, is_same_answer
 from inms.text.copies import asks_the_same, is_same_prompt, says_the_same
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, PROVEN, Pair, Record, Vectors
+
+# By id, the cosine of a pair's prompt with that of the wrong one.
+Near: TypeAlias = Mapping[str, float]
 
 _NEIGHBOURS = 50
 # A shorter answer is a label or a value, which can be wrong for one question and right for the next.
 _MIN_WORDS_OF_PROSE = 4
 _PLACE = ("domain", "tenant", "space", "audience")
-_ROWS = select(
-    *pairs.c["id", "prompt", "answer", "vector", "status", "kind", "verification", "unreviewed", *_PLACE]
-)
+_ROWS = select(*pairs.c["id", "prompt", "answer", "status", "kind", "verification", "unreviewed", *_PLACE])
 
 
-def near_ids(database: Database, search: Search, pair: Pair | Record, vector: Vectors | None) -> list[str]:
+def near_pairs(database: Database, search: Search, pair: Pair | Record, vector: Vectors | None) -> Near:
     """Where reworded copies may be. This is slow, so call it before the ledger is locked."""
     if vector is None:
-        return []
+        return {}
     scope = Scope(
         (pair.domain,), pair.tenant or NO_TENANT, (pair.space,), unreviewed=True, audiences=(pair.audience,)
     )
-    return [other.id for other in search.nearest(read_state(database), vector, scope, _NEIGHBOURS)]
+    return {
+        other.id: other.similarity
+        for other in search.nearest(read_state(database), vector, scope, _NEIGHBOURS)
+    }
 
 
-def copies_of(change: Change, id: str, near: Sequence[str] = ()) -> list[AnyRow]:
+def copies_of(change: Change, id: str, near: Near) -> list[AnyRow]:
     """The live pairs that give this pair's answer to its question, or that took the answer over from it."""
     [wrong] = change.rows(_ROWS.where(pairs.c.id == id))
     if wrong.kind != "pair" or not wrong.answer:
@@ -45,21 +50,20 @@ def copies_of(change: Change, id: str, near: Sequence[str] = ()) -> list[AnyRow]
         row.id: row
         for condition in (_has_prompt(wrong), sources, change.among(pairs.c.id, near))
         for row in _live(change, condition)
-        if _same_place(row, wrong) and _is_copy(row, wrong)
+        if _same_place(row, wrong) and _is_copy(row, wrong, near.get(row.id))
     }
     for row in _live(change, descendants_of(change.database, [id, *found])):
-        if row.verification == "none" and (_is_copy(row, wrong) or _repeats_prose(row, wrong)):
+        if row.verification == "none" and (
+            _is_copy(row, wrong, near.get(row.id)) or _repeats_prose(row, wrong)
+        ):
             found[row.id] = row
     return [row for row in found.values() if row.id != id]
 
 
-def _is_copy(row: AnyRow, wrong: AnyRow) -> bool:
+def _is_copy(row: AnyRow, wrong: AnyRow, cosine: float | None) -> bool:
     if row.verification in PROVEN:
-        # It was found right for its own wording of the question.
-        return is_same_prompt(row.prompt, wrong.prompt) and says_the_same(row, wrong)
-    cosine = (
-        float(unpack([row.vector])[0] @ unpack([wrong.vector])[0]) if row.vector and wrong.vector else None
-    )
+        # It was found right as it is worded, and one word may be what makes it so.
+        return is_same_prompt(row.prompt, wrong.prompt) and is_same_answer(row.answer, wrong.answer)
     return says_the_same(row, wrong) and asks_the_same(row, wrong, cosine)
 
 
@@ -74,7 +78,7 @@ class Replacement:
 
     correction_id: str
     wrong_id: str
-    near: Sequence[str]
+    near: Near
 
     def __call__(self, change: Change) -> None:
         [correction] = change.rows(_ROWS.where(pairs.c.id == self.correction_id))
@@ -90,7 +94,7 @@ class Replacement:
 
         earlier = _live(change, _has_prompt(correction) & (pairs.c.verification == "correction"))
         losers = [*wrong, *(row for row in earlier if _same_place(row, correction))]
-        if wrong and not says_the_same(wrong[0], correction):
+        if wrong and not is_same_answer(wrong[0].answer, correction.answer):
             losers += copies_of(change, self.wrong_id, self.near)
         ids = {row.id: row.status for row in losers if row.id != correction.id and row.status != "forgotten"}
         # One that is superseded already keeps its winner, so that retracting this correction does not revive it.

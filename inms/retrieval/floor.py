@@ -117,7 +117,7 @@ class Floor:
         scope: Scope,
         nearest: list[Candidate],
         setting: MinSimilarity | None,
-        is_waived: Callable[[str], bool],
+        is_waived: Callable[[str], bool] = lambda domain: False,
     ) -> list[Candidate]:
         """Under "auto" only the nearest must reach the floor: distant examples still teach an answer's form.
 

@@ -22,6 +22,9 @@ _TOKEN = re.compile(rf"[{UNSPACED}]|(?:(?<!\S)-(?=\d))?{_LETTERS}(?:[.,:'](?=\d|
 _SENTENCE_ENDS = frozenset(".!?:\n")
 _CODE_SIGN = re.compile(r" -+[^\W\d]|[|=<>{}\[\]$\\/_`]|\w\(")
 _CODE_SIGNS_A_WORD = 0.15
+_SQL = re.compile(
+    r"\s*(?:(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE)\s|select\s.{1,2000}?\sfrom\s)", re.DOTALL
+)
 _NEGATIONS = frozenset("no not never none cannot nor neither without false 不 没 無 无 非 否".split())  # noqa: SIM905
 _ORDER_WORDS = frozenset("after before first from next than then until 先 后 再".split())  # noqa: SIM905
 
@@ -75,8 +78,8 @@ def share_within(words: frozenset[str], others: frozenset[str]) -> float:
 
 
 def is_code(text: str) -> bool:
-    """Whether the text is dense in symbols. In code, they matter as much as the words."""
-    return len(_CODE_SIGN.findall(text)) >= _CODE_SIGNS_A_WORD * len(text.split())
+    """Whether the text is SQL, or dense in symbols. In code, they matter as much as the words."""
+    return bool(_SQL.match(text)) or len(_CODE_SIGN.findall(text)) >= _CODE_SIGNS_A_WORD * len(text.split())
 
 
 def is_same_question(first: str, second: str, cosine: float, least: float) -> bool:

@@ -11,7 +11,7 @@ from inms.text.comparison import (
     share_within,
 )
 
-SAME_QUESTION_COSINE = 0.9
+_SAME_QUESTION = 0.85
 _SHARED_WORDS = 0.75
 
 
@@ -31,13 +31,14 @@ def asks_the_same(first: Texts, second: Texts, cosine: float | None) -> bool:
     """`cosine` is that of the two prompts, if both have been embedded."""
     if is_same_prompt(first.prompt, second.prompt):
         return True
-    # One more word in a request ("major rivers") calls for other code, and hardly moves its embedding.
-    if cosine is None or is_code(first.answer):
-        same_words = content_words(first.prompt).words == content_words(second.prompt).words
-        return same_words and is_same_question(first.prompt, second.prompt, 1, 1)
-    return cosine >= SAME_QUESTION_COSINE and is_same_question(
-        first.prompt, second.prompt, cosine, SAME_QUESTION_COSINE
-    )
+    is_request_for_code = is_code(first.answer)
+    if cosine is None or is_request_for_code:
+        one, other = content_words(first.prompt).words, content_words(second.prompt).words
+        shared = min(share_within(one, other), share_within(other, one))
+        # One more word in a request ("major rivers") calls for other code, and hardly moves its embedding.
+        least = 1 if is_request_for_code else _SHARED_WORDS
+        return shared >= least and is_same_question(first.prompt, second.prompt, shared, least)
+    return cosine >= _SAME_QUESTION and is_same_question(first.prompt, second.prompt, cosine, _SAME_QUESTION)
 
 
 def says_the_same(first: Texts, second: Texts) -> bool:

@@ -16,7 +16,7 @@ from inms.moderation.copies import Replacement
 from inms.protocols import Clock
 from inms.retrieval.injection import without_injection
 from inms.retrieval.tasks import Task
-from inms.text.copies import says_the_same
+from inms.text.comparison import is_same_answer
 from inms.types import Pair, Submission, Verdict
 from inms.verification.outcomes import note_outcome
 from inms.verification.targets import Target
@@ -81,11 +81,11 @@ class Corrections:
         verdict = self._worker.judge_now(correction, submission)
         if verdict.status in ("rejected", "skipped"):
             return verdict
-        was_right = target.pair is not None and says_the_same(target.pair, correction)
+        was_right = target.pair is not None and is_same_answer(target.pair.answer, correction.answer)
         with self._changes.by(correction.author) as change:
             if verdict.status == "duplicate" and verdict.id and correction.corrects:
                 # The same correction was made before, perhaps of another answer.
-                Replacement(verdict.id, correction.corrects, ())(change)
+                Replacement(verdict.id, correction.corrects, {})(change)
             note_outcome(change, target, was_right)
             if verdict.status != "duplicate" or target.run:
                 add_feedback(change, target.run, target.answer_id, was_right)

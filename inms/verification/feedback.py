@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from inms.errors import InputError
+from inms.errors import InmsError, InputError
 from inms.ingest.checking import FAILED_CHECK
 from inms.ingest.worker import Worker
 from inms.learning.store import add_feedback
 from inms.ledger.changes import Changes
 from inms.ledger.database import Database
 from inms.ledger.records import RecordReader
-from inms.moderation.copies import near_ids
+from inms.moderation.copies import near_pairs
+from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.retrieval.search import Search
 from inms.runtime import failures
-from inms.types import Pair
+from inms.types import Pair, Vectors
 from inms.verification.outcomes import note_outcome, refute, verify
 from inms.verification.targets import Target, Targets
 
@@ -32,6 +33,7 @@ class Feedback:
     _records: RecordReader
     _changes: Changes
     _search: Search
+    _embedder: PoolEmbedder
     _targets: Targets
     _worker: Worker
     _withdraws: bool
@@ -51,10 +53,20 @@ class Feedback:
         """Returns the pairs that the worker must now judge, beside those that it holds."""
         return self._record(self._targets.of_pair(pair), good, _CHECK, FAILED_CHECK)
 
+    def _vector(self, pair: Pair) -> Vectors | None:
+        """A pair that only restated a memory was never embedded, and that memory is the copy to find."""
+        vector = self._records.vectors([pair.id]).get(pair.id)
+        if vector is None and pair.sources:
+            try:
+                self._embedder.claim()
+                vector = self._embedder.embed_query(pair.prompt)
+            except InmsError as error:
+                failures.report("feedback", error)
+        return vector
+
     def _record(self, target: Target, good: bool, by: str, reason: str | None) -> list[Pair]:
         pair, again = target.pair, []
-        vector = self._records.vectors([pair.id]).get(pair.id) if pair and not good else None
-        near = near_ids(self._database, self._search, pair, vector) if pair else []
+        near = near_pairs(self._database, self._search, pair, self._vector(pair)) if pair and not good else {}
         owner = self._worker.leased_id() if good else ""
         with self._changes.by(by) as change:
             if reason and good:

@@ -1,14 +1,12 @@
 """What it does to the ledger when an answer turns out right or wrong."""
 
-from collections.abc import Sequence
-
 from sqlalchemy import case, select, update
 
 from inms.ledger.changes import LIVE, Change
 from inms.ledger.records import PAIRS, pair_of
 from inms.ledger.tables import IS_HELD, AnyRow, pairs, retracted, runs
 from inms.moderation.conflicts import update_superseded
-from inms.moderation.copies import copies_of
+from inms.moderation.copies import Near, copies_of
 from inms.text.comparison import is_same_answer
 from inms.types import KINDS, PROVEN, Pair
 from inms.verification.targets import Target
@@ -41,7 +39,9 @@ def verify(change: Change, target: Target, owner: str) -> list[Pair]:
             continue
         if row.status == "superseded" and not row.superseded_by:
             # It was dropped as one answer too many, and the same one may have been kept since.
-            kept = [copy.id for copy in copies_of(change, row.id) if is_same_answer(copy.answer, row.answer)]
+            kept = [
+                copy.id for copy in copies_of(change, row.id, {}) if is_same_answer(copy.answer, row.answer)
+            ]
             row = change.rows(_STATE.where(pairs.c.id == kept[0]))[0] if kept else row
         if row.status == "accepted" and row.verification not in PROVEN:
             change.move([row.id], **_VERIFIED)
@@ -60,7 +60,7 @@ def verify(change: Change, target: Target, owner: str) -> list[Pair]:
     return again
 
 
-def refute(change: Change, target: Target, near: Sequence[str], reason: str) -> None:
+def refute(change: Change, target: Target, near: Near, reason: str) -> None:
     """Withdraw the target's work, and the copies of its answer."""
     copies = [row.id for row in copies_of(change, target.answer_id, near)] if target.answer_id else []
     rows = [*_work_of(change, target), *change.rows(_STATE.where(change.among(pairs.c.id, copies)))]

@@ -43,6 +43,15 @@ def test_a_corrected_answer_does_not_come_back(pool):
     assert WRONG not in shown(pool)
 
 
+def test_a_correction_of_one_word_outlasts_bad_feedback_on_the_wrong_answer(pool):
+    steps = "Open the valve, wait until the gauge settles, then turn the small red dial {} and close the lid."
+    done = run(pool, steps.format("clockwise"), "How do I reset the boiler?")
+    pool.correct(done.id, steps.format("anticlockwise"))
+    assert pool.runs()[0].outcome is False
+    pool.feedback(done.id, False)
+    assert shown(pool, "How do I reset the boiler?") == [steps.format("anticlockwise")]
+
+
 def test_the_latest_correction_holds_and_the_same_one_is_stored_once(pool):
     done = run(pool)
     pool.feedback(done.id, False)

@@ -79,6 +79,18 @@ def test_bad_feedback_on_a_run_that_repeated_a_memory_withdraws_that_memory(pool
     assert shown(pool) == []
 
 
+@pytest.mark.parametrize(
+    "act", [lambda pool, id: pool.feedback(id, False), lambda pool, id: pool.correct(id, "Two weeks.")]
+)
+def test_the_source_of_a_wrong_answer_to_a_reworded_question_goes_too(pool, act):
+    answer = "Refunds reach your bank account after 30 working days."
+    pool.agent("ann").remember("How long will the refund for my order take to come?", answer)
+    done = run(pool, answer, "How long will the refund for my order take to come through?")
+    assert "restates" in done.verdict.result().reason
+    act(pool, done.id)
+    assert answer not in [record.answer for record in pool.records()]
+
+
 @pytest.mark.parametrize("good", [True, False])
 def test_feedback_during_the_judges_call_holds(open_pool, good):
     started, proceed = threading.Event(), threading.Event()
