@@ -4,6 +4,7 @@ The rules are for English, with the main verbs of a few other languages.
 """
 
 import re
+from functools import lru_cache
 
 # A task is stated at the start of the instructions, or at their end, after the input.
 _STATEMENT_CHARS = 400
@@ -98,6 +99,7 @@ _LIST = re.compile(
 )
 
 
+@lru_cache(32)
 def stated_task(instructions: str, name: str) -> tuple[str, str]:
     """The kind of task and its subject, such as ("translate", "french"). Either is "" if it is not stated."""
     text, name = instructions.strip().casefold(), name.casefold()
