@@ -27,6 +27,7 @@ _MAX_REPLY_WORDS = 20
 # After this many topic words, a pronoun or an "again" as a rule points within the question.
 _OPENING_TOPIC_WORDS = 8
 _MIN_SUBJECT_WORDS = 3
+_MIN_WORDS_ON_A_NEW_SUBJECT = 2
 # A question with this many words on its subject brings its own context.
 _SELF_CONTAINED_WORDS = 15
 _STEM_CHARS = 5
@@ -121,11 +122,11 @@ def _has_own_subject(question: str, earlier: Sequence[str]) -> bool:
     if not has_name and phrases("known_thing", language).search(text):
         return False
     if any(subject & _subject_words(_prepared(turn), language) for turn in earlier):
-        # "My savings account" and "order 4417" mean the same in any conversation.
+        # "Peru", "my savings account" and "order 4417" mean the same in any conversation.
         is_specific = _has("own_thing", text) or bool(_IDENTIFIER.search(text))
-        return is_specific and len(subject) >= _MIN_SUBJECT_WORDS
+        return (is_specific or has_name) and len(subject) + has_name >= _MIN_SUBJECT_WORDS
     # A name, or a word such as "my" or "a", says which thing is meant as well as a further word would.
-    return len(subject) + (has_name or _has("new_subject", text)) >= _MIN_SUBJECT_WORDS
+    return len(subject) + (has_name or _has("new_subject", text)) >= _MIN_WORDS_ON_A_NEW_SUBJECT
 
 
 def _subject_words(text: str, language: str) -> set[str]:

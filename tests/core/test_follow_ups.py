@@ -100,11 +100,11 @@ def test_whole_questions_after_another_question(turn):
 @pytest.mark.parametrize(
     "turn",
     [
-        "Which museums open on a Monday morning?",
-        "Is there a maximum size for luggage?",
+        "Which museums open early in the morning?",
+        "What is the maximum size?",
         "How many guides are needed?",
         "When did the band first tour abroad?",
-        "Welche Vorteile hat eine Führung?",
+        "Welche Vorteile hat die Führung?",
     ],
 )
 def test_a_question_that_stays_on_the_topic_or_names_no_subject_is_skipped_but_not_after_a_greeting(turn):
@@ -112,9 +112,16 @@ def test_a_question_that_stays_on_the_topic_or_names_no_subject_is_skipped_but_n
     assert not depends_on_earlier(turn, "Answer.", ["hi"])
 
 
-@pytest.mark.parametrize("turn", ["Which depot holds order 4417?", "How do I cancel my order online?"])
+@pytest.mark.parametrize(
+    "turn",
+    ["Which depot holds order 4417?", "How do I cancel my order online?", "Who packed the order for Grace?"],
+)
 def test_a_question_on_the_same_topic_stands_alone_if_it_says_which_thing_it_means(turn):
     assert not depends_on_earlier(turn, "Answer.", ["Where is the order for Ada?"])
+
+
+def test_a_short_question_on_a_new_subject_stands_alone():
+    assert not depends_on_earlier("How do I bake bread?", "Answer.", [TOPIC])
 
 
 def test_a_long_question_on_the_same_topic_brings_its_own_context():
