@@ -28,9 +28,10 @@ _PARTICLES = frozenset(
 _LINKS = frozenset("and as at by for from in of on or than to with".split())  # noqa: SIM905
 _OPPOSITE_LINKS = (("to", "from"), ("and", "or"), ("to", "by"))
 # Words that differ only in these are opposites: lock and unlock, import and export, useful and useless.
-_PREFIXES = "|a|anti|de|dis|down|en|ex|il|im|in|ir|max|min|mis|non|out|over|post|pre|re|un|under|up".split(
-    "|"
-)  # noqa: SIM905
+_PREFIXES = (
+    "",
+    *"a anti de dis down en ex il im in ir max min mis non out over post pre re un under up".split(),  # noqa: SIM905
+)
 _SUFFIX = re.compile(r"(?:ful|less)$")
 _MIN_ROOT = 3
 # Questions that differ in more words than this are told apart well enough by their embeddings.

@@ -22,11 +22,11 @@ _CODE_BLOCK = re.compile(
 _STRUCTURED = re.compile(
     r"""(?:[\w.]*[(\[{<].*[)\]}>];?\Z)
       | (?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE|ALTER|DROP)\s
-      | (?i:select\s.*\sfrom\s.*(?<![.!?])\Z)""",
+      | (?i:select(?>\s.*?\sfrom\s).*+(?<![.!?]))""",
     re.DOTALL | re.VERBOSE,
 )
 _UNSPACED = re.compile(f"[{UNSPACED}]")
-_PLAIN_WORD = re.compile(r"""[*"'“‘«(¿¡]*[^\W\d_][^\s\d_=/\\|$<>{}\[\](.]*[.)"'”’»*]*""")
+_PLAIN_WORD = re.compile(r"""[*"'“‘«(¿¡]*[^\W\d_][^\s\d_=/\\|$<>{}\[\](.]*+[.)"'”’»*]*""")
 _SENTENCE_END = re.compile(r"""[^\s.][.!?।؟][*"'”’»)]*(?:\s|\Z)|[。！？]""")
 _LIST_MARKER = re.compile(r"^[ \t]*(?:[-*•#>]+|\d+[.)])[ \t]", re.MULTILINE)
 _FIELD = re.compile(r"""[ \t-]*["']?[a-z_][\w-]*["']?[ \t]*[:=]""")

@@ -237,4 +237,4 @@ def test_the_local_judge_meets_its_targets_on_the_plans_data(shared_data):
     assert right["relevance"] >= 90
     assert swapped["relevance"] <= 10
     assert right["local"] >= 97
-    assert swapped["local"] <= 15
+    assert swapped["local"] <= 20

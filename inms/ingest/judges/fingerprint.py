@@ -184,7 +184,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _changed_by(code: CodeType, *, attributes: bool) -> set[str]:
-    """The attributes, or else the variables, that this code changes. They are state, such as a log, and not settings."""
+    """The attributes, or else the variables, that this code changes. They are state, and not settings."""
     changed = []
     for earlier, step in pairwise(_instructions(code)):
         if step.opname in _ASSIGNMENTS:
