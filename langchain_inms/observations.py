@@ -55,6 +55,9 @@ class ModelCall:
     reply: str = ""
     # False if the prompt has not been formatted yet, so that `messages` has only its system text and history.
     is_formatted: bool = True
+    # The ids by which the application may know the call or its reply. Empty until the model has replied.
+    ids: frozenset[str] = frozenset()
+    log_probabilities: Sequence[float] = ()
 
     @classmethod
     def expected(

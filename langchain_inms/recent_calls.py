@@ -4,6 +4,7 @@ Such a call has only the question and the answer. The answer's text leads back t
 """
 
 from collections import deque
+from dataclasses import replace
 
 from inms.plugin import ToolCall
 from langchain_inms.observations import ModelCall, Observation
@@ -35,9 +36,13 @@ def behind(answer: str) -> list[Observation]:
     for call, node in calls:
         found = node.found_so_far(node.scope.settings)
         if answer in call.reply or any(answer in one.result for one in found if isinstance(one, ToolCall)):
-            return [*found, call]
+            return [*found, _with_enclosing_ids(call, node)]
     # The program may have added to the reply.
     for call, node in calls:
         if call.reply.strip() and call.reply.strip() in answer:
-            return [*node.found_so_far(node.scope.settings), call]
+            return [*node.found_so_far(node.scope.settings), _with_enclosing_ids(call, node)]
     return []
+
+
+def _with_enclosing_ids(call: ModelCall, node: Node) -> ModelCall:
+    return replace(call, ids=call.ids | node.enclosing_ids())

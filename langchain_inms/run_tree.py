@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
@@ -88,6 +89,10 @@ class Node:
         """Return the turns whose answers may draw on this run, nearest first."""
         return [node.turn for node in self.enclosing() if node.turn]
 
+    def enclosing_ids(self) -> set[str]:
+        """Return the ids of this run and those around it, up to a tool, whose result is not its caller's answer."""
+        return {str(node.id) for node in takewhile(lambda node: node.kind != "tool", self.enclosing())}
+
     def report(self, found: Iterable[Observation]) -> None:
         """Tell the enclosing turns, and those that start later in the same outermost run, what was found."""
         if found := list(found):
@@ -131,7 +136,7 @@ class Node:
         """Make a turn end with this run. It supersedes outer turns that only observe, so one pair is stored."""
         for outer in self.turns():
             outer.superseded |= not outer.injects
-        turn.id = str(self.id)
+        turn.id, turn.enclosing_ids = str(self.id), self.enclosing_ids()
         turn.inherited = self.found_so_far(turn.config)
         self.turn = turn
 

@@ -18,7 +18,15 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import Generation, LLMResult
 
 from inms import InmsError
-from inms.plugin import ToolCall, inside_judge, ran_out_of_tokens, reasons, report
+from inms.plugin import (
+    ToolCall,
+    inside_judge,
+    log_probabilities,
+    ran_out_of_tokens,
+    reasons,
+    report,
+    response_id,
+)
 from langchain_inms import graphs, internals, propagation, recent_calls, run_tree
 from langchain_inms.chain_inspection import is_prompt
 from langchain_inms.internals import Call, ProcessHook
@@ -30,6 +38,8 @@ from langchain_inms.tool_results import provider_calls, with_result
 from langchain_inms.turn import Turn
 
 BlockingWork: TypeAlias = Callable[[], object]
+
+_GENERATED_ID_PREFIX = "lc_run--"
 
 _deferred: dict[UUID, BlockingWork] = {}
 _install_lock = threading.Lock()
@@ -148,7 +158,7 @@ class _Tracker(BaseCallbackHandler):
                 if ran_out_of_tokens(details):
                     turn.skip_reason = reasons.CUT_OFF
             with log_unexpected_errors():
-                _note_reply(node, reply)
+                _note_reply(node, reply, details)
             blocking_work += _end(node, message or reply.text, None, event)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
@@ -301,12 +311,25 @@ def _note_output(node: Node, outputs: Any) -> None:
         node.report(documents_in(outputs))
 
 
-def _note_reply(node: Node, reply: Generation) -> None:
+def _note_reply(node: Node, reply: Generation, details: Mapping[str, Any]) -> None:
     if isinstance(message := getattr(reply, "message", None), AIMessage):
         node.report(provider_calls(message))
     if node.sent:
         node.sent.reply = reply.text
+        node.sent.ids = _ids_of_reply(node, getattr(message, "id", None), details)
+        node.sent.log_probabilities = log_probabilities(
+            reply.generation_info, details, getattr(message, "content", None)
+        )
         recent_calls.add(node, node.sent)
+
+
+def _ids_of_reply(node: Node, message_id: str | None, details: Mapping[str, Any]) -> frozenset[str]:
+    ids = {str(node.id), message_id, response_id(details)}
+    # LangChain gives this id to each chunk of a stream that the provider left without one.
+    chunk_id = f"{_GENERATED_ID_PREFIX}{node.id}"
+    if message_id and not message_id.startswith(chunk_id):
+        ids.add(chunk_id)
+    return frozenset(filter(None, ids))
 
 
 def _start_model(run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:

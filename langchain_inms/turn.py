@@ -13,6 +13,8 @@ from langchain_inms.scope import UNKNOWN, conflicts, run_config
 from langchain_inms.steps import StepRecorder
 
 _CONTEXT_UNREADABLE = "The model's prompt could not be read, so the answer may be private."
+# Each id is a row in the ledger, and an agent may call its model hundreds of times.
+_MAX_CALLS_WITH_IDS = 10
 
 
 @dataclass(eq=False)
@@ -30,6 +32,7 @@ class Turn:
     resumed: bool = False
     inputs: Any = None
     id: str | None = None
+    enclosing_ids: set[str] = field(default_factory=set)
     question: Question | None = None
     run: Run | None = None
     steps: StepRecorder | None = None
@@ -151,7 +154,7 @@ class Turn:
         for inner in (*self.inherited, *self.observed):
             if isinstance(inner, Run):
                 run.draw_on(inner)
-        self.observed.append(Thread.of(outputs))
+        self.observed.append(thread := Thread.of(outputs))
         if not self.model_called:
             # The model was called outside LangChain, perhaps with any of the run's inputs.
             self.observed.append(ModelCall.expected(FilledPrompt(None, self.inputs)))
@@ -160,6 +163,7 @@ class Turn:
         answer = ""
         if reason is None:
             answer, reason = self._answer_or_reason(outputs)
+        self._describe_reply(run, answer, thread)
         # In strict mode, an error in storing the pair must not leave the trajectory unfinished.
         try:
             if reason:
@@ -173,6 +177,20 @@ class Turn:
     @property
     def _text(self) -> str:
         return self.question.text if self.question else ""
+
+    def _describe_reply(self, run: Run, answer: str, thread: Thread) -> None:
+        """Give the run the ids that the application may hold, and the log-probabilities of its answer."""
+        calls = [call for call in self.observed if isinstance(call, ModelCall) and call.ids]
+        run.aliases.update(self.enclosing_ids, *(call.ids for call in calls[-_MAX_CALLS_WITH_IDS:]))
+        if not (answer := answer.strip()):
+            return
+        # A graph gives an id to a message that a step wrote itself.
+        run.aliases.update(
+            last.id for last in thread.messages[-1:] if last.id and last.type == "ai" and answer in last.text
+        )
+        # The last call may only have graded the answer. A parser may have rewritten the reply of the only call.
+        if sources := [call for call in calls if answer in call.reply or len(calls) == 1]:
+            run.log_probabilities = sources[-1].log_probabilities
 
     def _update_context(self, run: Run) -> bool:
         """Return False if that failed. Reading a prompt's values runs the user's code, such as `__str__`."""

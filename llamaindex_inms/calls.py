@@ -29,7 +29,7 @@ from inms.plugin import (
 )
 from llamaindex_inms.messages import Question, as_turns, escape_template_variables, is_answer, last_question
 from llamaindex_inms.replies import Reply
-from llamaindex_inms.scopes import named, scope_settings
+from llamaindex_inms.scopes import named, scope_run_ids, scope_settings
 from llamaindex_inms.sources import Kind, Sources, current_sources, start_sources
 from llamaindex_inms.tool_log import ToolLog
 
@@ -63,6 +63,7 @@ class Call:
         self.question = question
         self.parent = outer if outer and not outer.ended else None
         self.settings = current_settings()
+        self.run_ids = scope_run_ids()
         self.sources = (
             Sources(kind, outer=current_sources.get()) if kind == "manual" else start_sources(kind, engine)
         )
@@ -271,10 +272,20 @@ class Call:
                 )
             for run in runs:
                 self._add_provenance(run)
+                run.aliases |= self._aliases()
+                run.log_probabilities = self.reply.log_probabilities_of(answer)
                 if reason:
                     endings.callback(run.skip, reason, wait=wait)
                 else:
                     endings.callback(run.finish, answer, model=self.reply.model, wait=wait)
+
+    def _aliases(self) -> set[str]:
+        """The ids that the application may hold. An inner step does not take those of the call that it serves."""
+        ids = {*self.run_ids, *([self.reply.id] if self.reply.id else ())}
+        for outer in self.parent.lineage() if self.parent else ():
+            if outer.kind == "tool" or outer.has_memory or outer.handler_link:
+                ids -= outer.run_ids
+        return ids
 
     def _add_provenance(self, run: Run) -> None:
         run.note_instructions(self.reply.instructions)

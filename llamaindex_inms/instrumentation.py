@@ -23,7 +23,7 @@ from llamaindex_inms import internals
 from llamaindex_inms.calls import Call, current_call, latest_reply
 from llamaindex_inms.data_spans import OnExit, note_workflow_start
 from llamaindex_inms.messages import system_text, tools_used
-from llamaindex_inms.replies import Reply, is_cut_off, provider_tools
+from llamaindex_inms.replies import Reply, provider_tools
 from llamaindex_inms.scopes import Scope, open_tag_block
 from llamaindex_inms.sources import sources_here
 from llamaindex_inms.spans import enter_span
@@ -118,7 +118,7 @@ class _EventHandler(BaseEventHandler):
             if isinstance(event, _MODEL_STARTS):
                 _model_starts(call, event.model_dict, getattr(event, "messages", ()))
             elif isinstance(event, _MODEL_OUTPUT) and (reply := call.reply if call else latest_reply.get()):
-                reply.cut_off |= event.response is not None and is_cut_off(event.response)
+                reply.read(event.response)
             if not inside_judge():
                 _record_sources(event)
             if call and call.kind == "chat" and not call.ended:

@@ -21,7 +21,7 @@ from workflows.runtime.types.results import WaitingForEvent
 HANDOFF_TOOL = "handoff"
 # The argument of a workflow's run span that holds the question. A resumed run has None there.
 START_EVENT_ARGUMENT = "start_event"
-_RUN_TAG = "llamaindex.run_id"
+RUN_TAG = "llamaindex.run_id"
 _CONTEXT_TEMPLATES = (
     "_context_template",
     "_context_refine_template",
@@ -63,12 +63,12 @@ def is_waiting_for_event(outcome: object) -> bool:
 
 def inside_workflow_run() -> bool:
     """Whether a workflow is starting or running. It saves a reused context then, and only its tag shows that."""
-    return _RUN_TAG in active_instrument_tags.get()
+    return RUN_TAG in active_instrument_tags.get()
 
 
 def starts_workflow_run(tags: Mapping[str, Any]) -> bool:
     """Whether a workflow is setting these tags as it starts. Its caller's context gets no span for that."""
-    return tags.get(_RUN_TAG) not in (None, active_instrument_tags.get().get(_RUN_TAG))
+    return tags.get(RUN_TAG) not in (None, active_instrument_tags.get().get(RUN_TAG))
 
 
 async def current_agent_name(context: Context) -> str:

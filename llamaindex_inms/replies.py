@@ -1,11 +1,11 @@
-"""Facts about a model's reply: which model gave it, whether it is complete, and which tools its provider ran."""
+"""Facts about a model's reply: who gave it, how sure and complete it is, and which tools its provider ran."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llama_index.core.base.llms.types import ChatResponse, CompletionResponse
 
-from inms.plugin import ran_out_of_tokens
+from inms.plugin import log_probabilities, ran_out_of_tokens, response_id
 
 # Where providers list the parts of a reply, or of one piece of a stream.
 _PART_FIELDS = ("built_in_tool_calls", "output", "content", "content_block", "item", "response", "candidates")
@@ -23,10 +23,31 @@ class Reply:
     model: str | None = None
     instructions: str = ""
     cut_off: bool = False
+    id: str | None = None
+    _log_probabilities: list[float] = field(default_factory=list)
+    # The text that the log-probabilities cover.
+    _text: str = ""
 
+    def read(self, response: ChatResponse | CompletionResponse | None) -> None:
+        """Take in the whole reply, or the next piece of its stream."""
+        if response is None:
+            return
+        self.cut_off |= ran_out_of_tokens(*_details(response))
+        self.id = self.id or response_id(response.raw)
+        # `raw` comes first, because only it says which of a token's alternatives was chosen.
+        if not (found := log_probabilities(response.raw, response.logprobs, response.additional_kwargs)):
+            return
+        text = (response.message.content or "") if isinstance(response, ChatResponse) else response.text
+        if not response.delta:
+            self._log_probabilities = max(self._log_probabilities, found, key=len)
+        # A piece is reported again when its stream ends, and by each model method that wraps another.
+        elif text != self._text:
+            self._log_probabilities += found
+        self._text = text or self._text
 
-def is_cut_off(response: ChatResponse | CompletionResponse) -> bool:
-    return ran_out_of_tokens(*_details(response))
+    def log_probabilities_of(self, answer: str) -> list[float]:
+        """Empty if the answer came from elsewhere, such as a tool."""
+        return list(self._log_probabilities) if answer.strip() in self._text else []
 
 
 def provider_tools(response: ChatResponse | CompletionResponse) -> set[str]:

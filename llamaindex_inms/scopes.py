@@ -18,10 +18,13 @@ from llama_index.core.instrumentation.span import active_span_id
 from llama_index_instrumentation.dispatcher import active_instrument_tags
 
 from inms.plugin import UNKNOWN_OWNER, inside_judge
+from llamaindex_inms import internals
 
 # The settings that say whose call it is. Either may be `UNKNOWN_OWNER`.
 IDENTITY = ("tenant", "user")
 _TAG_PREFIX = "inms_"
+# The application's own name for a run. It is not a setting.
+_RUN_ID_TAG = "inms_run_id"
 
 current_scope: ContextVar[Scope | None] = ContextVar("inms_scope", default=None)
 # The open scopes that name a tenant, and those that name a user: by span id, or for tags by the scope's own id.
@@ -41,6 +44,7 @@ class Scope:
     ) -> None:
         self.outer = _enclosing_scope(parent_span_id)
         self.settings = _settings(self.outer, tags)
+        self.run_ids: frozenset[str] = _run_ids(self.outer, tags)
         self.thread = threading.get_ident()
         self.closed = False
         self.stale = False
@@ -74,9 +78,10 @@ class Scope:
 
 
 def open_tag_block(tags: Mapping[str, Any]) -> Callable[[], None] | None:
-    """Open a scope for tags that change a setting. Returns the function that ends it."""
-    tagged = _tagged_settings(tags)
-    if not tagged or tagged == _tagged_settings(active_instrument_tags.get()):
+    """Open a scope for tags that change a setting or name a run. Returns the function that ends it."""
+    tagged, before = _tagged_settings(tags), active_instrument_tags.get()
+    names_run = tags.get(_RUN_ID_TAG) not in (None, before.get(_RUN_ID_TAG))
+    if not names_run and (not tagged or tagged == _tagged_settings(before)):
         return None
     scope = Scope(tags)
 
@@ -90,6 +95,11 @@ def open_tag_block(tags: Mapping[str, Any]) -> Callable[[], None] | None:
 def scope_settings() -> dict[str, Any]:
     """The settings for the code that is running now. The tenant and the user may be unknown."""
     return _settings(_enclosing_scope(), active_instrument_tags.get())
+
+
+def scope_run_ids() -> frozenset[str]:
+    """The ids of the workflow runs around the code that is running now, and any that the application gave in tags."""
+    return _run_ids(_enclosing_scope(), active_instrument_tags.get())
 
 
 def scratch_space() -> dict[object, Any]:
@@ -121,8 +131,15 @@ def _tagged_settings(tags: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name.removeprefix(_TAG_PREFIX): value
         for name, value in tags.items()
-        if isinstance(name, str) and name.startswith(_TAG_PREFIX)
+        if isinstance(name, str) and name.startswith(_TAG_PREFIX) and name != _RUN_ID_TAG
     }
+
+
+def _run_ids(outer: Scope | None, tags: Mapping[str, Any]) -> frozenset[str]:
+    inherited = outer.run_ids if outer and not outer.closed else frozenset()
+    return inherited.union(
+        str(tags[name]) for name in (_RUN_ID_TAG, internals.RUN_TAG) if tags.get(name) is not None
+    )
 
 
 def _settings(outer: Scope | None, tags: Mapping[str, Any]) -> dict[str, Any]:

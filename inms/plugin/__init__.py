@@ -7,6 +7,7 @@ from inms.plugin.client import PoolOrPath, open_pools
 from inms.plugin.endings import ran_out_of_tokens
 from inms.plugin.guided_runs import GuidedRun
 from inms.plugin.link import UNKNOWN_OWNER, Link
+from inms.plugin.replies import log_probabilities, response_id
 from inms.plugin.runs import Run
 from inms.retrieval.injection import Injection, as_document, fit, without_injection
 from inms.runtime.failures import report, warn_once
@@ -31,10 +32,12 @@ __all__ = [
     "fit",
     "follow_ups",
     "inside_judge",
+    "log_probabilities",
     "open_pools",
     "ran_out_of_tokens",
     "reasons",
     "report",
+    "response_id",
     "warn_once",
     "without_injection",
     "without_opening_thoughts",

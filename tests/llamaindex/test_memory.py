@@ -13,7 +13,7 @@ from llama_index.core.query_engine import CustomQueryEngine
 from inms import InmsError, default_pool
 from inms.plugin import reasons
 from llamaindex_inms import INMSMemory, INMSRetriever
-from llamaindex_inms.replies import is_cut_off
+from llamaindex_inms.replies import Reply
 from tests.contract import llamaindex_rows as rows
 from tests.contract.llamaindex_models import MODEL_NAME, tool_call
 from tests.contract.llamaindex_rows import simple
@@ -240,4 +240,6 @@ FinishReason = enum.Enum("FinishReason", "STOP MAX_TOKENS")
     ],
 )
 def test_providers_say_cut_off_in_many_ways(raw, expected):
-    assert is_cut_off(ChatResponse(message=ChatMessage(), raw=raw)) is expected
+    reply = Reply()
+    reply.read(ChatResponse(message=ChatMessage(), raw=raw))
+    assert reply.cut_off is expected
