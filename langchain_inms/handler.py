@@ -1,7 +1,7 @@
 """`INMSCallbackHandler`, which stores pairs from any runnable or graph without changing its prompt."""
 
 from functools import cache
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -11,6 +11,9 @@ from langchain_inms import internals, propagation, run_tree, tracking
 from langchain_inms.arguments import make_link
 from langchain_inms.extraction import Extractor, Key
 from langchain_inms.turn import Turn
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 
 class _Installed:
@@ -57,6 +60,11 @@ class INMSCallbackHandler(BaseCallbackHandler):
     def last_run(self) -> Run | None:
         """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> "SharedMemory":
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     def install(self) -> Self:
         """Capture every run in the process that calls a model, on all threads.

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain_classic.base_memory import BaseMemory
 from langchain_core.chat_history import BaseChatMessageHistory
@@ -20,6 +20,9 @@ from langchain_inms.observations import FilledPrompt, ModelCall
 from langchain_inms.scope import without_user_id
 from langchain_inms.tool_results import tool_names
 from langchain_inms.turn import Turn
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 # A conversation's tenant, user and agent.
 _Speakers = tuple[str | None, str | None, str]
@@ -130,6 +133,11 @@ class INMSMemory(BaseMemory):
     def last_run(self) -> Run | None:
         """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> "SharedMemory":
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     @property
     def buffer(self) -> str | list[BaseMessage]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ToolStrategy
@@ -18,6 +18,9 @@ from langchain_inms.observations import ModelCall
 from langchain_inms.steps import StepRecorder
 from langchain_inms.tool_results import tool_names
 from langchain_inms.turn import Turn
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 _MAX_UNTRACKED = 1_000
 
@@ -46,6 +49,11 @@ class INMSMiddleware(AgentMiddleware[Any, Any]):
     def last_run(self) -> Run | None:
         """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> SharedMemory:
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]

@@ -1,6 +1,6 @@
 """`INMSRetriever`, which returns memories as documents."""
 
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
 from langchain_core.documents import Document
@@ -13,6 +13,9 @@ from langchain_inms import propagation, run_tree, tracking
 from langchain_inms.arguments import as_settings_error, make_link, split_fields
 from langchain_inms.context import build_context
 from langchain_inms.scope import run_config
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 _Manager = CallbackManagerForRetrieverRun | AsyncCallbackManagerForRetrieverRun
 
@@ -56,6 +59,11 @@ class INMSRetriever(BaseRetriever):
     def last_run(self) -> Run | None:
         """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> "SharedMemory":
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, k: int | None = None, **_: Any

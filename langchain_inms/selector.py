@@ -1,7 +1,7 @@
 """`INMSExampleSelector`, which returns memories as few-shot examples."""
 
 import asyncio
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain_core.example_selectors import BaseExampleSelector
 
@@ -13,6 +13,9 @@ from langchain_inms.extraction import Extractor, Key
 from langchain_inms.observations import FilledPrompt, ModelCall
 from langchain_inms.scope import run_config
 from langchain_inms.turn import Turn
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 # A string template inserts the examples and then formats the result again, so their braces must be escaped.
 _ESCAPES = {
@@ -46,6 +49,11 @@ class INMSExampleSelector(BaseExampleSelector):
         """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
 
+    @property
+    def pool(self) -> "SharedMemory":
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
+
     def select_examples(self, input_variables: dict[str, Any]) -> list[dict[str, str]]:
         """Select the memories that best match the question, within the token budget.
 
@@ -54,7 +62,7 @@ class INMSExampleSelector(BaseExampleSelector):
 
         Returns:
             The examples, best last. Each has the keys `question` and `answer`, and the same texts under `input`
-            and `output`.
+            and `output`. `verification` says how the answer is known to be right.
 
         Raises:
             SettingsError: If the call's config has an invalid `inms_*` setting.
@@ -115,6 +123,12 @@ class INMSExampleSelector(BaseExampleSelector):
         )
         texts = [(prompt.translate(escapes), answer.translate(escapes)) for prompt, answer in injection.turns]
         return [
-            {"question": prompt, "answer": answer, "input": prompt, "output": answer}
-            for prompt, answer in texts
+            {
+                "question": prompt,
+                "answer": answer,
+                "input": prompt,
+                "output": answer,
+                "verification": hit.verification,
+            }
+            for (prompt, answer), hit in zip(texts, reversed(injection.hits), strict=True)
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
@@ -16,6 +16,9 @@ from langchain_inms.extraction import Extractor, Key
 from langchain_inms.injection import Input, Output, RunnableWrapper, with_injection
 from langchain_inms.scope import entries_in
 from langchain_inms.turn import Turn
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 
 def with_shared_memory(
@@ -68,6 +71,11 @@ class RunnableWithSharedMemory(RunnableWrapper[Input, Output]):
     def last_run(self) -> Run | None:
         """The most recent run, with its memories and its verdict. None before the first call."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> SharedMemory:
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> AnyRunnable:
         """Bind tools to the wrapped model.

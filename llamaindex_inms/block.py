@@ -1,6 +1,6 @@
 """Shared memory as a block in the user's own `Memory`."""
 
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
@@ -11,6 +11,9 @@ from llamaindex_inms.calls import Call, conversation_call, current_settings
 from llamaindex_inms.links import open_link
 from llamaindex_inms.messages import as_turns
 from llamaindex_inms.options import BlockOptions, split_keywords
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 
 class INMSMemoryBlock(BaseMemoryBlock[list[ChatMessage]]):
@@ -38,6 +41,11 @@ class INMSMemoryBlock(BaseMemoryBlock[list[ChatMessage]]):
     def last_run(self) -> Run | None:
         """The latest run, or None before the first. With concurrent calls, read `pool.runs()`."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> "SharedMemory":
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **_: Any) -> list[ChatMessage]:
         # This returns messages because `Memory` puts a block's text in the system message, which ReActAgent drops.

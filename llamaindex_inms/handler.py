@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from llama_index.core.callbacks import CBEventType
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
@@ -12,6 +12,9 @@ from llamaindex_inms.calls import Call, current_call
 from llamaindex_inms.handler_lookup import register_handler
 from llamaindex_inms.links import open_link
 from llamaindex_inms.options import check_keywords
+
+if TYPE_CHECKING:
+    from inms import SharedMemory
 
 
 class INMSCallbackHandler(BaseCallbackHandler):
@@ -40,6 +43,11 @@ class INMSCallbackHandler(BaseCallbackHandler):
     def last_run(self) -> Run | None:
         """The latest run to end, or None before the first. With concurrent calls, read `pool.runs()`."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> SharedMemory:
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     def on_event_start(
         self,

@@ -1,7 +1,7 @@
 """A retriever that returns the pool's memories as nodes."""
 
 from copy import copy
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
@@ -13,8 +13,11 @@ from llamaindex_inms.calls import current_call, current_settings
 from llamaindex_inms.links import open_link
 from llamaindex_inms.options import check_keywords
 
+if TYPE_CHECKING:
+    from inms import SharedMemory
+
 # Metadata that is kept out of the text that a model sees.
-_HIDDEN = ("prompt", "answer", "domain", "score", "space", "confidence", "mark")
+_HIDDEN = ("prompt", "answer", "domain", "score", "space", "confidence", "mark", "verification")
 
 
 class INMSRetriever(BaseRetriever):
@@ -48,6 +51,11 @@ class INMSRetriever(BaseRetriever):
     def last_run(self) -> Run | None:
         """The latest retrieval, or None before the first."""
         return self._link.last_run
+
+    @property
+    def pool(self) -> "SharedMemory":
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._link.pool()
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         run = self._start(query_bundle)
