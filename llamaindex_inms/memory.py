@@ -38,6 +38,8 @@ from llamaindex_inms.options import MemoryOptions, RestoreOptions, check_keyword
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
+    from inms import SharedMemory
+
 
 class INMSMemory(Memory):
     """A `Memory` that adds the pool's best memories to the prompt, and offers the pool each question and answer.
@@ -156,6 +158,11 @@ class INMSMemory(Memory):
     def last_run(self) -> Run | None:
         """The latest run, or None before the first. With concurrent calls, read `pool.runs()`."""
         return self._conversations.link.last_run
+
+    @property
+    def pool(self) -> SharedMemory:
+        """The pool, for feedback and corrections. Reading this opens it if need be."""
+        return self._conversations.link.pool()
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         """Get the messages for the next model call. `get` is the synchronous form.
@@ -299,7 +306,7 @@ class INMSMemory(Memory):
         """
         if isinstance(original := serialization.original_of(data), cls) and not kwargs:
             return original
-        memory = cls(**{**serialization.constructor_arguments(data), **kwargs})
+        memory = cls(**serialization.constructor_arguments(data, kwargs))
         memory._restore(data, same_pool="pool" not in kwargs)
         return memory
 

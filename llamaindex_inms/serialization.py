@@ -14,7 +14,7 @@ from llama_index.core.memory import Memory
 
 from inms import InmsError
 from inms.plugin import PoolOrPath, RunSettings
-from llamaindex_inms import internals
+from llamaindex_inms import internals, saved_checks
 from llamaindex_inms.calls import current_settings
 from llamaindex_inms.chat_store import LocalChatStore
 from llamaindex_inms.conversations import Conversations
@@ -61,9 +61,11 @@ def original_of(data: Mapping[str, Any]) -> Memory | None:
     return _originals.get(data["continues"])
 
 
-def constructor_arguments(data: Mapping[str, Any]) -> dict[str, Any]:
+def constructor_arguments(data: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The saved arguments, with those that the caller has `given` in their place."""
+    saved = saved_checks.with_check(data["arguments"], is_replaced="check" in given)
     stock = {name: data[name] for name in _STOCK_FIELDS}
-    return {"pool": data["pool"].get("folder"), **stock, **data["arguments"]}
+    return {"pool": data["pool"].get("folder"), **stock, **saved, **given}
 
 
 def restore(
@@ -73,7 +75,9 @@ def restore(
     if same_pool and "open" in data["pool"]:
         conversations.link = OpenPoolLink(data["pool"]["open"], conversations.link.arguments)
         conversations.pool_address = data["pool"]
-    settings = conversations.restored_settings = dict(data["settings"])
+    settings = conversations.restored_settings = saved_checks.with_check(
+        data["settings"], is_replaced="check" in conversations.link.arguments
+    )
     key = conversations.key(memory.session_id, settings)
     conversations.used[key] = settings
     if isinstance(memory.sql_store, LocalChatStore):
@@ -103,4 +107,6 @@ def _settings_to_save(conversations: Conversations) -> dict[str, Any]:
 
 
 def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return RunSettings(**settings).model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    chosen = RunSettings(**settings)
+    data = chosen.model_dump(mode="json", exclude={"check"}, exclude_unset=True, exclude_none=True)
+    return data if chosen.check is None else data | {"check": saved_checks.key_of(chosen.check)}

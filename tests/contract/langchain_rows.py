@@ -98,8 +98,10 @@ class Chain(Driver):
         given = self.to_input(
             HumanMessage([{"type": "text", "text": question}, IMAGE] if image else question)
         )
-        configurable = {f"inms_{name}": value for name, value in (settings or {}).items()}
-        config = {
+        settings = dict(settings or {})
+        named = {"run_id": settings.pop("run_id")} if "run_id" in settings else {}
+        configurable = {f"inms_{name}": value for name, value in settings.items()}
+        config = named | {
             "configurable": configurable | {"thread_id": configurable.get("inms_tenant", "thread")},
             "callbacks": [self.handler] if self.handler else [],
         }

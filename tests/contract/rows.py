@@ -31,7 +31,8 @@ class Script:
 class Driver:
     """One chain, engine or agent with the plugin attached. Asking it again continues its conversation, if it has one.
 
-    `config` holds INMS settings for this call alone. `image` attaches a picture to the question.
+    `config` holds INMS settings for this call alone, and may have the application's own `run_id` for it.
+    `image` attaches a picture to the question.
     """
 
     def ask(self, question, mode, *, config=None, image=False):
