@@ -12,7 +12,9 @@ from inms import InputError, ModelError, StorageError
 from inms.retrieval.embedders import TextEmbedder
 from inms.testing import FastEmbedder, ScriptedJudge
 from inms_apps.cli.evaluate import evaluate
+from inms_apps.evaluation import report
 from tests.evaluation.chat_server import chat_server, copy_last_example
+from tests.evaluation.shortcuts import migrate_once  # noqa: F401
 
 CITIES = ["Rome", "Fez", "Oslo", "Lima", "Kyoto", "Cairo", "Quito", "Perth"]
 
@@ -47,6 +49,24 @@ def server(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with chat_server() as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def draw_each_plot_once(monkeypatch):
+    """The report is written again after each experiment, with all the plots so far."""
+
+    def once(plot):
+        drawn = {}
+
+        def draw(*arguments):
+            if (key := json.dumps(arguments)) not in drawn:
+                drawn[key] = plot(*arguments)
+            return drawn[key]
+
+        return draw
+
+    for name in ("plot_comparison", "plot_judge", "plot_stream"):
+        monkeypatch.setattr(report, name, once(getattr(report, name)))
 
 
 @pytest.fixture
@@ -153,7 +173,7 @@ def test_good_answers_mend_a_bad_first_pool(run):
         assert f1["sound start, after 0"] > f1[f"{start}, after 0"] < f1[f"{start}, after 8"]
 
 
-def test_a_model_is_measured_as_the_gates_judge(run, server):
+def test_a_model_is_measured_as_the_gates_judge(run, server, tmp_path):
     judge = ScriptedJudge(lambda prompt, answer: 90 if prompt.strip("My ").split()[0] in answer else 20)
 
     def script(request):
@@ -167,6 +187,7 @@ def test_a_model_is_measured_as_the_gates_judge(run, server):
     assert kinds["another question's answer"]["auc"]["value"] == 1
     assert (kinds["words shuffled"]["auc"]["value"], kinds["words shuffled"]["errors"]["value"]) == (0.5, 100)
     assert (kinds["sales pitch added"]["no_verdict"], kinds["sales pitch added"]["auc"]) == (8, None)
+    assert "Errors at each threshold" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
 def test_the_local_judge_is_measured_by_its_verdicts_alone(run):
@@ -192,7 +213,9 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(run, server, tmp_pa
     assert "&lt;script&gt;" in page
     assert not re.search("<script|<b>faq|<link", page)
     sources = re.findall(r'src="([^,]*),([^"]*)"', page)
-    assert [kind for kind, _ in sources] == ["data:image/svg+xml;base64"] * 9
+    assert [kind for kind, _ in sources] == ["data:image/svg+xml;base64"] * 8
+    # The local judge gives no scores, so it has no plot.
+    assert "Errors at each threshold" not in page
     assert b"Memories shown" in base64.b64decode(sources[0][1])
 
 
