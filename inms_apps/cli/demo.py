@@ -27,7 +27,12 @@ class Judge(StrEnum):
 
 def demo(
     domain: Annotated[
-        Domain | None, Argument(case_sensitive=False, show_default="plans", help="Whose three agents to run.")
+        Domain | None,
+        Argument(
+            case_sensitive=False,
+            show_default="the help desk, then plans",
+            help="Run only this domain's three agents.",
+        ),
     ] = None,
     model: Annotated[
         str | None,
@@ -66,7 +71,7 @@ def demo(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Watch agents of both frameworks teach each other.
+    """Watch one agent's corrections reach the others, in both frameworks.
 
     It needs no API key.
     """
@@ -77,11 +82,13 @@ def demo(
     if data is not None and domain is not None:
         raise InputError(f"Both the sample domain {domain} and --data {data} were given. Drop one.")
 
-    from inms_apps.demo.command import Setup, run_data, run_sample
+    from inms_apps.demo.command import Setup, run_data, run_default, run_sample
 
     setup = Setup(model=model, judge=judge, pool=pool, max_tokens=max_tokens, quiet=as_json)
-    if data is None:
-        shown = run_sample((domain or Domain.PLANS).value, setup)
+    if domain is not None:
+        shown = run_sample(domain.value, setup)
+    elif data is None:
+        shown = run_default(setup)
     else:
         shown = run_data(
             data,

@@ -1,9 +1,9 @@
-"""The demo from start to end: on the sample questions, or on a folder of the user's."""
+"""The demo from start to end: on the help desk, on the sample questions, or on a folder of the user's."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from inms import SharedMemory
 from inms_apps.datasets import Example, read_domain
-from inms_apps.demo import trial
+from inms_apps.demo import helpdesk, trial
 from inms_apps.demo.display import Display
 from inms_apps.demo.samples import Profile, profiles_for, read_sample
 from inms_apps.demo.team import Offer, Team, offer_all
@@ -41,6 +41,35 @@ class Stage:
 
     def expect(self, answers: int) -> None:
         self.progress.update(self.progress.task_ids[0], description="Answering", total=answers)
+
+
+def run_default(setup: Setup) -> dict[str, Any]:
+    """The help desk, and then the paper's agents for plans."""
+    shown = run_helpdesk(setup)
+    Console(quiet=setup.quiet).print()
+    return {"helpdesk": shown} | run_sample("plans", setup)
+
+
+def run_helpdesk(setup: Setup) -> dict[str, Any]:
+    desk = helpdesk.read_helpdesk()
+    # A kept pool would hold the last run's corrections, and a model cannot judge what it cannot know.
+    setup = replace(setup, pool=None, judge="local")
+    with _stage(setup, helpdesk.DOMAIN, desk.agents, (), setup.max_tokens or desk.max_tokens) as stage:
+        team, display = stage.team, stage.display
+        stage.expect(len(desk.to_correct) + 2 * len(desk.to_test))
+        # The others' answers are never stored, so their requests are new to the pool both times.
+        before = [helpdesk.attempt(team, request, capture=False) for request in desk.to_test]
+        first = [helpdesk.attempt(team, request, capture=True) for request in desk.to_correct]
+        display.before_corrections([*first, *before])
+        corrections = helpdesk.correct(team, first)
+        display.corrections(desk.agents[0].name, corrections)
+        after = [helpdesk.attempt(team, request, capture=False) for request in desk.to_test]
+        display.after_corrections(before, after)
+    return {
+        "before": [_attempt(attempt) for attempt in before],
+        "corrections": [_attempt(wrong) | {"verdict": verdict} for wrong, verdict in corrections],
+        "after": [_attempt(attempt) for attempt in after],
+    }
 
 
 def run_sample(domain: str, setup: Setup) -> dict[str, Any]:
@@ -88,6 +117,10 @@ def run_data(folder: Path, setup: Setup, *, grow: int, tests: int, show: int) ->
         "left_out": exam.left_out,
         "token_f1": results.scores,
     }
+
+
+def _attempt(attempt: helpdesk.Attempt) -> dict[str, Any]:
+    return attempt._asdict() | {"request": attempt.request._asdict()}
 
 
 def _answers(shared: Sequence[Offer], alone: Sequence[Reply]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from inms_apps.demo.helpdesk import CORRECTOR, Attempt, Correction
 from inms_apps.demo.samples import Profile
 from inms_apps.demo.team import Offer
 from inms_apps.demo.trial import NO_MEMORY, RANDOM_PAIRS, SHARED_MEMORY, Exam, Results
@@ -35,7 +36,41 @@ class Display:
     def introduce(self, domain: str, model: str, seed: Sequence[Offer]) -> None:
         self.say(f"The agents of {domain}: {', '.join(map(self._name, self._agents))}", "bold")
         self.say(f"Model: {model}")
-        self.say(f"Seed pairs: {_tally(seed)}")
+        if seed:
+            self.say(f"Seed pairs: {_tally(seed)}")
+
+    def before_corrections(self, attempts: Sequence[Attempt]) -> None:
+        self._heading(
+            "1. The agents must turn staff requests into the firm's commands, which they do not know."
+        )
+        table = _table("Agent", "Request", "Answer", "Grade")
+        for attempt in attempts:
+            table.add_row(*_graded(attempt))
+        self._console.print(table)
+
+    def corrections(self, agent: str, corrections: Sequence[Correction]) -> None:
+        self._heading(f"2. {CORRECTOR} corrects the {agent} agent, and no other, with pool.correct.")
+        table = _table("Request", "Correction", "Verdict")
+        for attempt, verdict in corrections:
+            outcome = (
+                verdict.status if verdict.status == "accepted" else f"{verdict.status}. {verdict.reason}"
+            )
+            table.add_row(*map(plain, (attempt.request.text, attempt.request.command, outcome)))
+        self._console.print(table if corrections else "It made no mistake.")
+
+    def after_corrections(self, before: Sequence[Attempt], after: Sequence[Attempt]) -> None:
+        self._heading("3. The other agents try again. The pool has never stored these requests.")
+        table = _table(
+            "Agent", "Request", "Answer", "Grade", "Memories shown (verification)", show_lines=True
+        )
+        for attempt in after:
+            shown = "\n".join(f"{excerpt(hit.answer)} ({hit.verification})" for hit in attempt.memories)
+            table.add_row(*_graded(attempt), plain(shown or "none"))
+        self._console.print(table)
+        self.say(
+            f"The agents that nobody corrected got {_right(before)} right before, and {_right(after)} after.",
+            "bold",
+        )
 
     def compare(self, alone: Reply, shared: Offer, reference: str | None = None) -> None:
         self._heading(f"{self._name(shared.author)}: {shared.prompt}")
@@ -104,6 +139,16 @@ class Display:
 
 def _table(*titles: str, show_lines: bool = False) -> Table:
     return Table(*(Column(title, overflow="fold") for title in titles), box=box.SQUARE, show_lines=show_lines)
+
+
+def _graded(attempt: Attempt) -> list[Text]:
+    agent, request, _ = attempt.request
+    grade = plain("right", "green") if attempt.right else plain("wrong", "red")
+    return [plain(agent), plain(request), plain(attempt.answer), grade]
+
+
+def _right(attempts: Sequence[Attempt]) -> str:
+    return f"{sum(attempt.right for attempt in attempts)} of {len(attempts)}"
 
 
 def _tally(offers: Iterable[Offer]) -> str:

@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 
 from inms import Hit, InmsError, ModelError, SharedMemory, Verdict
 from inms.errors import describe
+from inms.plugin import Run
 from inms_apps.datasets import Example
 from inms_apps.demo.samples import Profile, Question
 from inms_apps.models import Reply, reply_to_all, with_examples
@@ -38,7 +39,7 @@ class Team:
     agents: Mapping[str, Profile]
     on_answer: Callable[[], None]
 
-    def ask(self, question: Question, *, capture: bool = True) -> Offer:
+    def run(self, question: Question, *, capture: bool = True) -> tuple[str, Run]:
         """Run the agent, in a conversation of its own, and wait for the gate's verdict on its answer."""
         agent = self.agents[question.agent]
         settings = {"pool": self.pool, "agent": agent.name, "domain": self.domain, "k": MEMORIES}
@@ -59,7 +60,11 @@ class Team:
         if verdict.status == "accepted" and not self.pool.stats().pairs.get("failed"):
             self.pool.flush()
         self.on_answer()
-        return Offer(agent.name, question.text, answer.strip(), verdict, run.memories)
+        return answer.strip(), run
+
+    def ask(self, question: Question, *, capture: bool = True) -> Offer:
+        answer, run = self.run(question, capture=capture)
+        return Offer(question.agent, question.text, answer, run.verdict.result(), run.memories)
 
     def ask_without_pool(
         self, questions: Sequence[Question], examples: Callable[[str], Sequence[Example]] = lambda _: ()

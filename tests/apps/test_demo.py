@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import zlib
@@ -15,13 +16,16 @@ from typer.testing import CliRunner
 from inms import InputError, ModelError, SharedMemory
 from inms.testing import ScriptedJudge
 from inms_apps.cli.demo import Domain, demo
+from inms_apps.demo.helpdesk import read_helpdesk
 from inms_apps.demo.samples import DOMAINS, FRAMEWORKS, read_sample
 from tests.command.running import fast_default_embedder, inms  # noqa: F401
 from tests.evaluation.chat_server import chat_server
+from tests.evaluation.shortcuts import load_embedders_once, migrate_once  # noqa: F401
 
 pytestmark = pytest.mark.real_models
 
 PLANS = read_sample("plans")
+DESK = read_helpdesk()
 
 
 def reply_to(question):
@@ -97,6 +101,30 @@ def test_there_are_nine_agents_and_each_domain_uses_both_frameworks():
         assert {question.agent for question in sample.questions} == {agent.name for agent in sample.agents}
 
 
+def test_one_agents_corrections_reach_the_others_before_the_papers_agents_run(run, server, kept):
+    def follow_the_examples(texts):
+        commands = [text for text in texts if text.startswith("/route")]
+        if "boardroom" in texts[-1] or not commands:
+            return "[bold]Ask IT.\x1b[2J"
+        return statistics.mode(reversed(commands))
+
+    server.answer = follow_the_examples
+    output = run()
+    before, corrections, after, plans = re.split(r"\n[23]\. |The agents of plans", output)
+
+    assert {agent.framework for agent in DESK.agents[1:]} == set(FRAMEWORKS)
+    assert before.count(r"│ [bold]Ask IT.\x1b[2J │ wrong │") == 20
+    assert re.findall(r"│ (.+) │ (/route \w+) │ accepted", corrections) == [r[1:] for r in DESK.to_correct]
+    right = re.findall(r"│ (\w+) │ (.+) │ (/route \w+) │ right │ /route \w+ \(correction\)", after)
+    assert right == [request for request in DESK.to_test if "boardroom" not in request.text]
+    assert "got 0 of 12 right before, and 11 of 12 after" in after
+    assert "Who taught whom" in plans
+    assert {record.domain for record in kept()} == {"plans"}
+    # A request that is scored is never among the examples.
+    examples = {turn["content"] for request in server.requests for turn in request["messages"][:-1]}
+    assert not examples & {request.text for request in DESK.to_test}
+
+
 @pytest.mark.parametrize("domain", DOMAINS)
 def test_agents_teach_each_other_across_frameworks(run, kept, domain):
     sample = read_sample(domain)
@@ -116,7 +144,7 @@ def test_agents_teach_each_other_across_frameworks(run, kept, domain):
 
 def test_an_answer_that_was_cut_off_is_refused_in_both_frameworks(run, server, kept):
     server.finish_reason = "length"
-    output = run()
+    output = run("plans")
 
     assert output.count("│ Skipped. The answer was cut off") == len(PLANS.questions)
     assert "No agent recalled another's answer" in output
@@ -130,13 +158,17 @@ def test_the_run_can_be_had_as_json(inms, server, data):  # noqa: F811
         f"After 0 examples: {reply_to(q)}" for q in asked
     ]
     assert {offer["verdict"]["status"] for offer in sample["planted"]} == {"rejected"}
+    desk = sample["helpdesk"]
+    assert [len(desk[part]) for part in ("before", "corrections", "after")] == [12, 8, 12]
+    assert desk["corrections"][0]["request"]["command"] == "/route heron"
+    assert {correction["verdict"]["status"] for correction in desk["corrections"]} == {"accepted"}
     measured = inms("demo", "--model", server.url, "--data", data, "--json").json
     assert [len(scores) for scores in measured["token_f1"].values()] == [2, 2, 2]
 
 
 def test_a_models_text_is_shown_as_text(run, server):
     server.answer = lambda texts: "[bold]a[/red] :smile: \x1b]0;title\x07\x1b[2J\x9b1m\u202e"
-    output = run()
+    output = run("plans")
 
     assert r"[bold]a[/red] :smile: \x1b]0;title\x07\x1b[2J\x9b1m\u202e" in output
     assert not set(output) & set("\x1b\x07\x9b\u202e")
@@ -145,7 +177,7 @@ def test_a_models_text_is_shown_as_text(run, server):
 def test_the_model_can_be_the_judge(run, server, kept):
     judge = ScriptedJudge(lambda question, answer: 90 if "Alps" in question else 20)
     server.answer = lambda texts: judge(texts[-1]) if "feasibility" in texts[-1] else "Take it slowly."
-    output = run("--judge", "model")
+    output = run("plans", "--judge", "model")
 
     assert "Rejected. It scored 20; 50 is needed. Scripted." in output
     assert [record.score for record in kept() if record.author != "seed"] == [90, 90, 90]
@@ -156,7 +188,7 @@ def test_a_pool_in_service_is_left_alone(server, tmp_path, monkeypatch):
     monkeypatch.setenv("INMS_CAPTURE", "false")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
-    assert "The agents' answers: 7 accepted" in invoke("--model", server.url)
+    assert "The agents' answers: 7 accepted" in invoke("plans", "--model", server.url)
     assert list(tmp_path.iterdir()) == []
     assert os.environ["INMS_CAPTURE"] == "false"
 
@@ -164,7 +196,7 @@ def test_a_pool_in_service_is_left_alone(server, tmp_path, monkeypatch):
 def test_a_model_that_stops_answering_is_named_as_the_cause(run, server):
     server.answer = lambda texts: "Fine." if len(texts) <= 2 else None
     with pytest.raises(ModelError, match=r"travel agent got no answer.*Out of credit"):
-        run()
+        run("plans")
 
 
 def test_data_is_scored_in_three_arms(run, server, data):
@@ -222,7 +254,7 @@ def test_bad_options_are_refused_before_the_model_is_asked(run, server, argument
 
 
 def test_a_real_local_model_serves_both_frameworks():
-    output = invoke("--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--max-tokens", 4)
+    output = invoke("plans", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--max-tokens", 4)
 
     assert output.count("Gate: skipped. The answer was cut off") == len(PLANS.questions)
 
