@@ -5,7 +5,7 @@ import re
 from inms.text.comparison import is_code
 from inms.text.words import UNSPACED
 
-_MIN_SENTENCE_WORDS = 6
+_MIN_SENTENCE_WORDS = 3
 # A label or a list of labels has no full stop, but neither has a long poem or a list of steps.
 _MIN_UNPUNCTUATED_WORDS = 25
 _MIN_PLAIN_SHARE = 0.6

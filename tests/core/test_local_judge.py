@@ -9,7 +9,7 @@ OFF_TOPIC = "Knead flour with water, then bake it for an hour."
 NOT_PROSE = [
     "positive",
     "Canberra",
-    "It is Canberra.",
+    "Very positive.",
     "card_payment_not_recognised",
     "sports, politics, finance, health, science, travel",
     "-12.5",
@@ -28,6 +28,7 @@ NOT_PROSE = [
 ]
 PROSE = [
     OFF_TOPIC,
+    "Restart the router.",
     "Select a ripe melon from the pile, and chill it.",
     "Sie können Ihre Kreditkarte in der App sperren.",
     "配送通常需要三到五个工作日。",
