@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from inms.learning.terms import Numbers, answer_terms, overlaps, prompt_terms
+from inms.learning.terms import Numbers, answer_terms, example_terms, overlaps, prompt_terms
 from inms.retrieval.search import Candidate
 from inms.types import Vectors
 
@@ -66,7 +66,8 @@ class Neighbourhood:
 
     @cached_property
     def answer_overlaps(self) -> Numbers:
-        return overlaps([answer_terms(self.answer), *(answer_terms(c.answer) for c in self.candidates)])
+        examples = (example_terms(c.answer, c.prompt, self.query) for c in self.candidates)
+        return overlaps([answer_terms(self.answer), *examples])
 
     @property
     def same_question(self) -> NDArray[np.bool_]:

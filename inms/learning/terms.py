@@ -17,6 +17,8 @@ Numbers: TypeAlias = NDArray[np.float32]
 _WORD_OR_SIGN = re.compile(rf"{WORD.pattern}|\S")
 # In an answer, `-name`, `*.txt` and `v1.2` are each one thing, and a function's name is apart from its arguments.
 _CHUNK = re.compile(rf"[{UNSPACED}]|[^\s(,，。、！？；：{UNSPACED}]+")
+# As in `city="Oslo"`, `"city": "Oslo"` and `WHERE city = 'Oslo'`.
+_NAMED_VALUE = re.compile(r"""(?<=[=:]) ?("[^"\n]+"|'[^'\n]+')""")
 _STEM_CHARS = 5
 _READ_CHARS = 1_000
 _CACHED_TEXTS = 20_000
@@ -33,7 +35,24 @@ def prompt_terms(text: str) -> Terms:
 
 
 def answer_terms(text: str) -> Terms:
-    return _answer_terms(clipped(text))
+    return _answer_terms(clipped(text), ())
+
+
+def example_terms(answer: str, prompt: str, query: str) -> Terms:
+    """What an answer has to teach about `query`: its terms, less the quoted values that only its own prompt has.
+
+    A call or a query is a good example if it has the right arguments, whatever their values.
+    """
+    answer = clipped(answer)
+    values = _copied_values(answer, clipped(prompt))
+    asked = clipped(query).casefold() if values else ""
+    return _answer_terms(answer, tuple(value for value in values if value[1:-1] not in asked))
+
+
+@lru_cache(_CACHED_TEXTS)
+def _copied_values(answer: str, prompt: str) -> tuple[str, ...]:
+    prompt = prompt.casefold()
+    return tuple(value for value in _NAMED_VALUE.findall(answer.casefold()) if value[1:-1] in prompt)
 
 
 @lru_cache(_CACHED_TEXTS)
@@ -43,8 +62,9 @@ def _prompt_terms(text: str) -> Terms:
 
 
 @lru_cache(_CACHED_TEXTS)
-def _answer_terms(text: str) -> Terms:
-    return _hashed(chunk.rstrip(".;:!?") or chunk for chunk in _CHUNK.findall(text.casefold()))
+def _answer_terms(text: str, left_out: tuple[str, ...]) -> Terms:
+    text = _NAMED_VALUE.sub(lambda value: " " if value[1] in left_out else f" {value[1]} ", text.casefold())
+    return _hashed(chunk.rstrip(".;:!?") or chunk for chunk in _CHUNK.findall(text))
 
 
 def _hashed(terms: Iterable[object]) -> Terms:

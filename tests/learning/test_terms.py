@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inms.learning.bm25 import Bm25Index
-from inms.learning.terms import answer_terms, overlaps, prompt_terms
+from inms.learning.terms import answer_terms, example_terms, overlaps, prompt_terms
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -34,6 +34,27 @@ def test_texts_overlap_with_or_without_spaces(terms, texts):
 
 def test_labels_that_share_a_word_are_different_answers():
     assert overlaps([answer_terms("card_arrival"), answer_terms("card_linking")])[0, 1] == 0
+
+
+@pytest.mark.parametrize(
+    "form",
+    ['Weather(city="{}")', '{{"weather": "{}"}}', "SELECT sky FROM weather WHERE city = '{}'"],
+)
+def test_examples_that_differ_only_in_values_from_their_own_questions_teach_the_same(form):
+    examples = [
+        example_terms(form.format(city), f"Is it raining in {city}?", "Is it sunny in Lima?")
+        for city in ("Oslo", "New York")
+    ]
+    assert overlaps(examples)[0, 1] == 1
+
+
+@pytest.mark.parametrize("template", ["{}", "Is this spam or ham? {}"])
+def test_a_label_counts_even_if_every_question_lists_it(template):
+    examples = [
+        example_terms(f'{{"label": "{label}"}}', template.format(text), template.format("You won!"))
+        for label, text in [("spam", "Cheap pills"), ("ham", "See you at six")]
+    ]
+    assert overlaps(examples)[0, 1] < 1
 
 
 def test_a_long_text_is_read_at_both_ends_only():
