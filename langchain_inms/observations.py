@@ -30,8 +30,9 @@ class FilledPrompt:
         if not isinstance(inputs, Mapping):
             inputs = dict.fromkeys(template.input_variables, inputs)
         used = {*template.input_variables, *template.optional_variables, *template.partial_variables}
-        given = {**template.partial_variables, **inputs}
-        return {name: value for name, value in given.items() if name in used and not callable(value)}
+        # Only a partial variable can be a function. An input may be a message's `text`, which is callable too.
+        partials = {name: value for name, value in template.partial_variables.items() if not callable(value)}
+        return {name: value for name, value in {**partials, **inputs}.items() if name in used}
 
     @property
     def is_complete(self) -> bool:
