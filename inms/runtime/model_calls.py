@@ -1,6 +1,5 @@
 """Calls to the user's model or function: timed, budgeted, backed off, and hidden from capture."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -106,8 +105,10 @@ class ModelCalls:
             if not self._spend():
                 raise BudgetSpentError("Today's budget of judge calls is spent. Raise judge_calls_per_day.")
             monitoring.count("judge.calls")
+        deadline = time.monotonic() + self.timeout
         future = self._caller.start(lambda: _hidden_from_plugins(call))
-        if not wait([future], self.timeout).done or _was_cancelled(future.exception()):
+        # An async call is cancelled at the same deadline, so its own error may come just before this wait ends.
+        if not wait([future], self.timeout).done or (future.exception() and time.monotonic() >= deadline):
             future.cancel()
             raise NoReplyError(
                 f"The model gave no reply in {self.timeout:g} s. Check it, or raise judge_timeout."
@@ -160,11 +161,6 @@ class ModelWithOdds:
 def _hidden_from_plugins(call: Callable[[], T]) -> T:
     _calling_judge.set(True)
     return call()
-
-
-def _was_cancelled(error: BaseException | None) -> bool:
-    """Whether an async call reached its timeout just before its caller did."""
-    return isinstance(error, TimeoutError) and isinstance(error.__cause__, asyncio.CancelledError)
 
 
 def _is_rate_limit(error: BaseException) -> bool:
