@@ -27,7 +27,7 @@ _GUARD_WINDOW = 200
 _GOOD_STANDING_BONUS = 0.1
 _BAD_STANDING_PENALTY = 0.4
 _DISTRUST = 0.3
-_UNCHECKED_PENALTY = 0.8
+_UNCHECKED_PENALTY = 0.4
 
 
 FEATURES = ("similarity", "wording", "agreement_by_meaning", "agreement_by_wording")
