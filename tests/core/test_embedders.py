@@ -81,7 +81,7 @@ def test_a_model_that_cannot_be_downloaded_is_named_and_the_pair_is_kept(tmp_pat
 def test_with_no_arguments_the_pool_judges_locally_and_recalls_by_meaning(caplog):
     with SharedMemory() as pool:
         alice = pool.agent("alice")
-        verdicts = [alice.remember(*pair) for pair in (MOROCCO, RUNNING, (MOROCCO[0], RUNNING[1]))]
+        verdicts = [alice.remember(*pair) for pair in (MOROCCO, RUNNING, (MOROCCO[0], "Restart the router."))]
         assert [verdict.status for verdict in verdicts] == ["accepted", "accepted", "rejected"]
         assert pool.agent("bob").recall("Jogging advice for a novice", k=1)[0].answer == RUNNING[1]
     assert caplog.text.count("cannot check that it is true") == 1

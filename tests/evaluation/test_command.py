@@ -152,7 +152,9 @@ def test_one_models_memories_reach_another(run, server):
 
 
 def test_the_gate_keeps_copied_wrong_answers_out_of_a_growing_pool(run, server):
-    [result] = run(f"--model {server.url} -e growth --phases 2 --threshold 60")["experiments"]
+    [result] = run(f"--model {server.url} -e growth --phases 2 --judge relevance --threshold 60")[
+        "experiments"
+    ]
     assert [arm["step"] for arm in result["arms"] if arm["series"] == "gate on"] == [0, 4, 8]
     fates, f1 = counts(result), means(result)
     assert fates["gate on, after 8"]["pairs rejected"] == fates["gate off, after 8"]["pairs accepted"] == 8

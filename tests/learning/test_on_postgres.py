@@ -7,7 +7,7 @@ from tests.storage.conftest import postgres  # noqa: F401
 
 def test_every_query_of_learning_runs_on_postgres(open_pool, postgres):  # noqa: F811
     labelled = {"llm": Labeller(), "labeller": "llm", "judge": lambda prompt, answer: 80}
-    pool = open_pool(ledger_url=postgres.new_database(), holdout=0.5, **labelled)
+    pool = open_pool(ledger_url=postgres.new_database(), holdout=0.5, answers_per_question=0, **labelled)
     first, *_ = load(pool, questions(12))
     pool.feedback(first.id, False)
     for number in range(30):

@@ -1,6 +1,7 @@
 """The pool against a plain dictionary, under any order of calls."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -45,7 +46,13 @@ def test_the_pool_behaves_as_a_dictionary(open_pool):
             prompt = pair(name)[0]
             visible = {id: pair(n)[0] for (n, t), id in self.model.items() if t in (None, tenant)}
             hits = self.agent.recall(prompt, k=k, tenant=tenant)
-            best = sorted((cosine(prompt, other) for other in visible.values()), reverse=True)[:k]
+            # A pair that is both common and the tenant's own is listed once, and its copy comes last.
+            places = [
+                (copy, -cosine(prompt, other))
+                for other, count in Counter(visible.values()).items()
+                for copy in range(count)
+            ]
+            best = [-similarity for _, similarity in sorted(places)[:k]]
             assert [hit.similarity for hit in hits] == pytest.approx(best, abs=1e-5)
             assert len({hit.id for hit in hits} & visible.keys()) == len(hits)
 
