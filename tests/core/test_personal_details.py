@@ -202,7 +202,7 @@ def test_importing_the_pool_loads_no_recogniser():
 
 @pytest.mark.real_models
 def test_the_name_model_finds_names_that_no_list_has():
-    text = "The parcel is on its way. " * 30 + "Please ask Vukovljak to approve the invoice."
+    text = "The parcel is on its way. " * 30 + "I met Vukovljak at the office."
     assert found(text) == []
     assert found(text, name_model=NAME_MODEL) == [("name", "Vukovljak")]
     assert found("play some Nina Simone", name_model=NAME_MODEL) == []
