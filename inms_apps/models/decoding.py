@@ -48,7 +48,8 @@ class PackedDecoder:
     def __init__(self, network: Any) -> None:
         AttentionInterface.register(_ATTENTION, _attend)
         network.set_attn_implementation(_ATTENTION)
-        if network.dtype == torch.bfloat16 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
+        is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        if is_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
             _prepack(network)
         self._network = network
         self._recent: deque[tuple[list[int], torch.Tensor]] = deque()
