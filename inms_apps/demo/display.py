@@ -98,7 +98,9 @@ class Display:
             table.add_row(*map(plain, cells), style="green" if pair in between_agents else None)
         self._console.print(table)
         if not between_agents:
-            self.say("No agent recalled another's answer in this run.")
+            self.say(
+                "No agent recalled another's answer in this run. Unchecked answers rank below seed pairs."
+            )
 
     def gate(self, own: Sequence[Offer], others: Sequence[Offer]) -> None:
         self._heading("What the gate refused")

@@ -132,9 +132,10 @@ def test_agents_teach_each_other_across_frameworks(run, kept, domain):
 
     for question in sample.questions:
         assert "After 0 examples: {0} │ After 3 examples: {0}".format(reply_to(question.text)) in output
-    assert re.search(r"│ \w+ \(LangChain\) │ \w+ \(LlamaIndex\) │ \d", output)
-    # The one LangChain poet, for limericks, has nearer examples than sonnets that repeat their own memories.
-    assert domain == "literary" or re.search(r"│ \w+ \(LlamaIndex\) │ \w+ \(LangChain\) │ \d", output)
+    # Each poet has seed poems of its own form, which outrank another poet's unchecked work.
+    if domain != "literary":
+        assert re.search(r"│ \w+ \(LangChain\) │ \w+ \(LlamaIndex\) │ \d", output)
+        assert re.search(r"│ \w+ \(LlamaIndex\) │ \w+ \(LangChain\) │ \d", output)
     assert len(re.findall(r"│ planted │.*│ Rejected\. \w", output)) == len(sample.faulty)
     assert len(kept(author="seed")) == len(sample.seed)
     own = [record for record in kept() if record.author != "seed"]
