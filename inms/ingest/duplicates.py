@@ -76,7 +76,9 @@ def existing_verdict(
     if stored.status in ("accepted", "pending", "review"):
         is_hidden = _is_hidden(stored, offered, conditions)
         return None if is_hidden and not conditions.from_file else duplicate_of(stored)
-    if offered.verification == "correction" and stored.status != "retracted":
+    # A person may insist on an answer that was found wrong. A teacher model may not.
+    is_overruled = offered.model is not None and (stored.refuted or stored.reviewer)
+    if offered.verification == "correction" and stored.status != "retracted" and not is_overruled:
         return None
     if stored.refuted and stored.status != "retracted":
         return replace(stored.verdict(), status="rejected")

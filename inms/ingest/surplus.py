@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, delete, select
 
 from inms.ledger.changes import Change
 from inms.ledger.tables import IS_HELD, AnyRow, conflicts, grants, pairs
+from inms.retrieval.selection import is_persons_correction
 from inms.retrieval.tasks import Task
 from inms.text.comparison import content_words
 from inms.text.fingerprints import fingerprint_range
@@ -15,7 +16,9 @@ from inms.types import VERIFICATIONS, Pair
 _PLACE = ("domain", "tenant", "space", "kind")
 _WORTH = ("verification", "standing", "score", "plausibility", "expires_at", "created_at", "status")
 # Adding "" keeps SQLite to the index on fingerprint.
-_ANSWERS = select(*pairs.c["id", "answer", "audience", "unreviewed", "task", "seq", *_WORTH]).where(
+_ANSWERS = select(
+    *pairs.c["id", "answer", "audience", "unreviewed", "task", "seq", "model", "reviewer", *_WORTH]
+).where(
     pairs.c.fingerprint.between(bindparam("least"), bindparam("greatest")),
     *(pairs.c[name] + "" == bindparam(name) for name in _PLACE),
     (pairs.c.status + "" == "accepted") | IS_HELD,
@@ -70,6 +73,7 @@ def best_first(answers: Sequence[AnyRow], now: float) -> list[AnyRow]:
             row.expires_at is None or row.expires_at > now,
             row.status == "accepted",
             VERIFICATIONS.index(row.verification),
+            is_persons_correction(row),
             max(row.standing, 0),
             row.score or 0,
             1 if row.plausibility is None else row.plausibility,

@@ -57,6 +57,7 @@ class Candidate(NamedTuple):
     task: str | None
     verification: Verification
     plausibility: float | None
+    reviewer: str | None
     vector: Vectors
     similarity: float
 

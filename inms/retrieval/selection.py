@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+from inms.ledger.tables import AnyRow
 from inms.retrieval.search import Candidate
 from inms.text.copies import asks_the_same, says_the_same
 
@@ -63,9 +64,18 @@ def _distinct(ranked: Sequence[Candidate], drop_copies: bool) -> Iterator[Candid
         yield from copies
 
 
+def is_persons_correction(memory: "Candidate | AnyRow") -> bool:
+    """As against a teacher model's. A reviewer's edit keeps the name of the model that it corrected."""
+    return memory.verification == "correction" and (memory.model is None or memory.reviewer is not None)
+
+
 def _overrules(correction: Candidate, other: Candidate) -> bool:
-    """A wrong answer does harm even beside its correction."""
+    """A wrong answer does harm even beside its correction. A teacher model never overrules a person."""
     is_weaker = other.created_at < correction.created_at or not other.is_checked
+    if other.verification == "correction" and is_persons_correction(other) != is_persons_correction(
+        correction
+    ):
+        is_weaker = is_persons_correction(correction)
     return is_weaker and _same_question(correction, other)
 
 

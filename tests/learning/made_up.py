@@ -34,6 +34,7 @@ def candidate(number, vector, answer, *, author="ann", prompt="", standing=0.0):
         **dict.fromkeys(("parent_id", "model", "confidence", "evidence", "expires_at", "sharing", "task")),
         verification="none",
         plausibility=None,
+        reviewer=None,
         audience="",
         vector=unit(vector),
         similarity=0,
