@@ -15,6 +15,7 @@ from inms.ingest.admission import Admission
 from inms.ingest.checking import Checks
 from inms.ingest.gate import Gate
 from inms.ingest.judges.budget import CallBudget
+from inms.ingest.judges.kinds import FunctionJudge, RubricJudge
 from inms.ingest.judges.rubrics import Rubrics
 from inms.ingest.judging import Judging
 from inms.ingest.leases import LeaseStore
@@ -47,6 +48,8 @@ from inms.runtime import monitoring
 from inms.runtime.background import BackgroundTask, ForegroundCalls, Lifecycle
 from inms.runtime.model_calls import ModelCalls
 from inms.settings import PoolSettings
+from inms.teaching.agreement import Agreement
+from inms.teaching.store import TeachingStore
 from inms.trajectories.guide import Guide
 from inms.trajectories.management import Trajectories
 from inms.trajectories.ranking import StepRanking
@@ -96,6 +99,7 @@ class Parts:
             self._build_retrieval()
             self._build_moderation()
             self._build_verification()
+            self._build_teaching()
             self.lifecycle = Lifecycle(
                 self.worker, self._background_tasks(), self._closing, resources.pop_all()
             )
@@ -108,6 +112,7 @@ class Parts:
         self.access_control = AccessControl(database, self.access_store, self.records, clock)
         self.budget = CallBudget(database, clock, settings.judge_calls_per_day)
         self._calls = ModelCalls(settings.judge_timeout, self.budget.spend, self._closing)
+        self._user_calls = ModelCalls(settings.judge_timeout, None, self._closing)
         self._llm = None if models.llm is None else self._calls.text_model(models.llm)
         judge = models.llm if models.judge is None else models.judge
         self.gate = Gate(settings, self._rubrics, judge, self.embedder, self._calls)
@@ -121,7 +126,7 @@ class Parts:
         self.leases = LeaseStore(database)
         verdicts = VerdictStore(database, self.clock, self.settings.answers_per_question)
 
-        check_calls = ModelCalls(self.settings.judge_timeout, None, self._closing)
+        self.checks = Checks(self._user_calls, lambda pair, good: self.feedback.note_check(pair, good))
         self.worker = Worker(
             Admission(self.pending, access, self._screening, self.gate),
             Judging(
@@ -134,7 +139,7 @@ class Parts:
                 Plausibility(database, self._search),
                 self._detector.prepare,
             ),
-            Checks(check_calls, lambda pair, good: self.feedback.note_check(pair, good)),
+            self.checks,
             self.gate,
             self.leases,
             self.settings,
@@ -207,6 +212,15 @@ class Parts:
             access, records, self.targets, self.feedback, self.corrections, self.clock
         )
         self.questions = Questions(changes, access, self._screening, self.pending)
+
+    def _build_teaching(self) -> None:
+        judge = self.gate.judge
+        self.teaching = TeachingStore(self.database)
+        self.agreement = Agreement(
+            self._user_calls,
+            judge.model if isinstance(judge, RubricJudge) else None,
+            self.gate.passes if isinstance(judge, FunctionJudge) else None,
+        )
 
     def _background_tasks(self) -> list[BackgroundTask]:
         task = partial(BackgroundTask, head=lambda: read_state(self.database).head, closing=self._closing)

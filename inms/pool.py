@@ -536,7 +536,9 @@ class SharedMemory:
     def _await_captures(self, timeout: float | None) -> None:
         """A plugin on an event loop does not wait for its run to be stored, so wait for that here."""
         longest = self._settings.storage_timeout
-        this_process().captures.drain(longest if timeout is None else min(timeout, longest))
+        deadline = time.monotonic() + (longest if timeout is None else min(timeout, longest))
+        for work in (this_process().captures, this_process().comparisons):
+            work.drain(max(0, deadline - time.monotonic()))
 
 
 class OperatorPool(SharedMemory):

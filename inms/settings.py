@@ -26,7 +26,7 @@ from inms.errors import SettingsError
 from inms.limits import MAX_K, MAX_NAME_CHARS, MAX_NOTE_CHARS, MAX_TEXT_CHARS, checked_space
 from inms.options import ReadOptions, ShareRule, Unverified, WriteOptions, check_keywords, suggestion
 from inms.runtime.failures import warn_once
-from inms.types import Check
+from inms.types import Agrees, Check
 
 _PREFIX = "INMS_"
 _UNVERIFIED_BY_SHARE: dict[ShareRule, Unverified] = {"reusable": "auto", "verified": "never", "all": "always"}
@@ -58,15 +58,22 @@ def _valid_space(space: str) -> str:
     return space
 
 
-def checked_check(check: Any) -> Any:
-    """A check with other parameters would fail on every pair, and only in the log."""
+def _takes(function: Any, count: int) -> bool:
+    """Whether it can be called with this many arguments. Some built-in functions do not say."""
     try:
         with suppress(ValueError):
-            _ = check is None or inspect.signature(check).bind("question", "answer")
+            inspect.signature(function).bind(*range(count))
     except TypeError:
+        return False
+    return True
+
+
+def checked_check(check: Any) -> Any:
+    """A check with other parameters would fail on every pair, and only in the log."""
+    if check is not None and not _takes(check, 2):
         raise SettingsError(
             f"check= cannot be {reprlib.repr(check)}. Pass a function of two arguments, the question and the answer."
-        ) from None
+        )
     return check
 
 
@@ -191,6 +198,38 @@ class RunSettings(BaseModel):
         return WriteOptions(
             tenant=self.tenant, common=common, confidence=self.confidence, evidence=self.evidence
         )
+
+
+class TeachingSettings(BaseModel):
+    """The arguments of `with_teacher`. `student` and `teacher` are the models' names."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    student: str
+    teacher: str
+    quality: float = Field(gt=0, le=1, strict=True)
+    reuse: bool = Field(strict=True)
+    agrees: Agrees | None
+    seed: int | None
+
+
+def teaching_settings(**arguments: Any) -> TeachingSettings:
+    for role in ("student", "teacher"):
+        arguments[role] = arguments[role][:MAX_NAME_CHARS]
+    try:
+        teaching = TeachingSettings(**arguments)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        hint = "Pass a share, such as 0.95." if problem["loc"][0] == "quality" else "Correct the argument."
+        raise SettingsError(
+            f"{problem['loc'][0]}= cannot be {reprlib.repr(problem['input'])}: {problem['msg']}. {hint}"
+        ) from None
+    if teaching.agrees and not _takes(teaching.agrees, 3):
+        raise SettingsError(
+            f"agrees= cannot be {reprlib.repr(teaching.agrees)}. Pass a function of three arguments: the question, "
+            "the student's answer and the teacher's."
+        )
+    return teaching
 
 
 Settings = TypeVar("Settings", PoolSettings, RunSettings)

@@ -20,6 +20,8 @@ else:
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 # Of question and answer: True if the answer is right, False if it is wrong, None if it cannot tell.
 Check: TypeAlias = Callable[[str, str], Awaitable[bool | None] | bool | None]
+# Of the question, the student's answer and the teacher's.
+Agrees: TypeAlias = Callable[[str, str, str], Awaitable[bool] | bool]
 VerdictStatus: TypeAlias = Literal["accepted", "rejected", "duplicate", "review", "skipped", "failed"]
 # The statuses of a stored memory, in the order in which they are listed.
 Status: TypeAlias = Literal[
@@ -71,7 +73,7 @@ class Marked:
 
     Attributes:
         verification: How it is known to be right: "none", "judge" (a model or function scored it), "outcome" (a
-            check, good feedback or a reviewer's approval) or "correction" (a person wrote it in place of another).
+            check, good feedback or a reviewer's approval) or "correction" (a person or a teacher model wrote it).
         plausibility: For a model's unchecked answer, a rough chance that it is right. None for any other.
         confidence: How sure its writer was, from 0 to 1.
         evidence: What its writer says that it rests on.

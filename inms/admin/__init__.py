@@ -21,6 +21,7 @@ from inms.ledger.opening import has_ledger
 from inms.plugin.storing import RunWriter
 from inms.pool import OperatorPool
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
+from inms.teaching.savings import Price, Savings, checked_price
 from inms.transfer.existing import Outcome
 from inms.transfer.importers import Importer, dry_run_importer
 from inms.transfer.parsing import Export, is_export
@@ -41,12 +42,15 @@ __all__ = [
     "PairToImport",
     "PoolAdmin",
     "PoolCounts",
+    "Price",
     "Progress",
     "RunWriter",
+    "Savings",
     "Selection",
     "Snapshot",
     "Tally",
     "TextEmbedder",
+    "checked_price",
     "correction_result",
     "dry_run_importer",
     "feedback_effect",

@@ -1,6 +1,6 @@
 """An operator's tools for one pool."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,6 +17,7 @@ from inms.limits import checked_name
 from inms.maintenance import require_pool
 from inms.pool import SharedMemory, parts_of
 from inms.settings import pool_settings
+from inms.teaching.savings import Price, Savings, savings
 from inms.transfer.importers import Importer, PoolImporter
 from inms.transfer.snapshot import Selection, Snapshot
 from inms.types import NO_TENANT
@@ -32,6 +33,9 @@ class PoolAdmin:
     def today(self) -> int:
         """In UTC days since 1970, by the pool's clock."""
         return self._parts.budget.today()
+
+    def savings(self, since: float, prices: Mapping[str, Price]) -> list[Savings]:
+        return savings(self._parts.database, since, prices)
 
     def rubric_points(self, domain: str) -> dict[str, float]:
         return {criterion.name: criterion.points for criterion in self._parts.gate.rubrics.of(domain)}

@@ -37,6 +37,10 @@ class Checks:
     _record: Callable[[Pair, bool], Sequence[Pair]]
 
     def run(self, pair: Pair, check: Callable[[], object]) -> CheckResult | None:
+        passed = self.result(check)
+        return None if passed is None else CheckResult(passed, self._record(pair, passed))
+
+    def result(self, check: Callable[[], object]) -> bool | None:
         """None if the check cannot tell. A check that breaks or hangs is logged and counted, and cannot tell."""
         try:
             result = self._calls(lambda: resolved(check(), self._calls.timeout))
@@ -53,4 +57,4 @@ class Checks:
         except InmsError as error:
             failures.report("check", error.__cause__ or error)
             return None
-        return CheckResult(bool(result), self._record(pair, bool(result)))
+        return bool(result)

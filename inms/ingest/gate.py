@@ -10,7 +10,7 @@ from inms.limits import without_unstorable
 from inms.retrieval.embedders import TextEmbedder
 from inms.runtime.model_calls import ModelCalls
 from inms.settings import PoolSettings
-from inms.types import Assessment, Pair, Verdict
+from inms.types import NO_TENANT, Assessment, Pair, Verdict
 
 
 class Gate:
@@ -36,6 +36,13 @@ class Gate:
             self.judge.name,
             "" if is_built_in else fingerprint(choice),
         )
+
+    def passes(self, prompt: str, answer: str, domain: str) -> bool:
+        """Whether the judge would accept this answer. Nothing is stored."""
+        pair = Pair(
+            id="", prompt=prompt, answer=answer, author="", domain=domain, tenant=NO_TENANT, created_at=0
+        )
+        return self.verdict(pair, self.judge.assess([pair])[0]).status == "accepted"
 
     def threshold(self, domain: str) -> float:
         return self._settings.threshold_for(domain)

@@ -14,7 +14,7 @@ from inms.ingest.personal_data.details import Detail
 from inms.ingest.placeholders import run_without_values, task_without_values, with_details_replaced
 from inms.settings import RunSettings
 from inms.trajectories.steps import Trajectory
-from inms.types import Pair, Passage
+from inms.types import Pair, Passage, Verification
 
 _PUBLIC_TOOL_LIFETIME = timedelta(hours=6)
 
@@ -31,6 +31,7 @@ class Sharing(NamedTuple):
     sharing: str | None = None
     task: str | None = None
     log_probability: float | None = None
+    verification: Verification = "none"
 
 
 def sharing_by_settings(settings: RunSettings, now: float) -> Sharing:

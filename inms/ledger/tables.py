@@ -177,6 +177,30 @@ run_aliases = Table(
     Index("inms_run_aliases_by_run", "run_id"),
 )
 
+# One row for each run of `with_teacher`. See inms/teaching/calibration.py for `signals` to `agreed`.
+# `spared_*` are the tokens that the teacher would have needed for a call that it did not answer.
+taught_calls = Table(
+    "inms_taught_calls",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("domain", "agent", "setup", "student", "teacher")),
+    *(Column(name, Text, nullable=False) for name in ("answered_by", "reason")),
+    Column("quality", Double, nullable=False),
+    Column("signals", JSON(none_as_null=True)),
+    Column("chance", Double),
+    Column("audit_rate", Double),
+    Column("agreed", Boolean),
+    *(
+        Column(f"{whose}_{part}", Integer, nullable=False)
+        for whose in ("student", "teacher", "spared")
+        for part in ("input", "output")
+    ),
+    Column("injected", Integer, nullable=False),
+    Index("inms_taught_calls_by_setup", "setup", "created_at"),
+    Index("inms_taught_calls_by_time", "created_at"),
+)
+
 # Each pair's `passages` once more, to be searched.
 passages = Table(
     "inms_passages",

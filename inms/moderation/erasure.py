@@ -21,6 +21,7 @@ from inms.ledger.tables import (
     run_aliases,
     runs,
     state,
+    taught_calls,
     uses,
 )
 from inms.trajectories.store import erase_forgotten_guidance, forget_tenant_guidance
@@ -62,7 +63,7 @@ class Erasure:
         with self._changes.by(by) as change:
             # Trajectories name their run even where no run was recorded, as through MCP.
             run_ids = select(runs.c.id).where(*equal_to(runs, whose))
-            for log in (guidance, outcomes, uses, run_aliases):
+            for log in (guidance, outcomes, uses, run_aliases, taught_calls):
                 for ids in (run_ids, select(pairs.c.run_id).where(*equal_to(pairs, whose))):
                     change.connection.execute(delete(log).where(log.c.run_id.in_(ids)))
             change.connection.execute(delete(feedback).where(feedback.c.run_id.in_(run_ids)))
@@ -83,7 +84,7 @@ class Erasure:
 def _forget_tenant(change: Change, tenant: str) -> int:
     its_runs = select(runs.c.id).where(runs.c.tenant == tenant)
     forgotten = _forget(change, pairs.c.tenant == tenant)
-    for log in (uses, feedback, run_aliases):
+    for log in (uses, feedback, run_aliases, taught_calls):
         change.connection.execute(delete(log).where(log.c.run_id.in_(its_runs)))
     change.connection.execute(delete(runs).where(runs.c.tenant == tenant))
     forget_tenant_guidance(change.connection, tenant)

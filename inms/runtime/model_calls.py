@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -50,6 +51,15 @@ class Reply(NamedTuple):
 def inside_judge() -> bool:
     """Whether this code runs within one of our own model calls, which no plugin may capture."""
     return _calling_judge.get()
+
+
+@contextmanager
+def hidden_from_plugins() -> Iterator[None]:
+    token = _calling_judge.set(True)
+    try:
+        yield
+    finally:
+        _calling_judge.reset(token)
 
 
 def model_name(model: object) -> str:
@@ -106,7 +116,7 @@ class ModelCalls:
                 raise BudgetSpentError("Today's budget of judge calls is spent. Raise judge_calls_per_day.")
             monitoring.count("judge.calls")
         deadline = time.monotonic() + self.timeout
-        future = self._caller.start(lambda: _hidden_from_plugins(call))
+        future = self._caller.start(hidden_from_plugins()(call))
         # An async call is cancelled at the same deadline, so its own error may come just before this wait ends.
         if not wait([future], self.timeout).done or (future.exception() and time.monotonic() >= deadline):
             future.cancel()
@@ -156,11 +166,6 @@ class ModelWithOdds:
     def _reply(self, prompt: str, **options: object) -> Reply:
         reply = self._calls(lambda: self._ask(prompt, **options))
         return Reply(_text_of(reply), tokens_of(reply))
-
-
-def _hidden_from_plugins(call: Callable[[], T]) -> T:
-    _calling_judge.set(True)
-    return call()
 
 
 def _is_rate_limit(error: BaseException) -> bool:

@@ -27,6 +27,7 @@ _COUNTERS = {
     "recalls": "Recalls, by whether they found a memory.",
     "verdicts": "The gate's verdicts, by status.",
     "judge.calls": "Calls to the user's model or function.",
+    "taught_calls": "Calls to a model that has a teacher, by who answered and why.",
     "failures": "Failures that were kept from the user's chain, by stage.",
 }
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)

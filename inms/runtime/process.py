@@ -31,6 +31,7 @@ class OpenPool(Protocol):
 class Process:
     recalls: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-recall", 16))
     captures: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-capture", 8))
+    comparisons: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-compare", 4))
     lock: threading.RLock = field(default_factory=threading.RLock)
     pools: dict[OpenPool, Lifecycle] = field(default_factory=dict)
 
@@ -72,6 +73,7 @@ def _finish_work() -> None:
     """The pools stay open: the program's other threads may still be running."""
     this_process().captures.drain(_CAPTURE_SECONDS)
     deadline = time.monotonic() + _EXIT_SECONDS
+    this_process().comparisons.drain(_EXIT_SECONDS)
     for lifecycle in list(this_process().pools.values()):
         lifecycle.finish(deadline)
 

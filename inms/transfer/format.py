@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSe
 from inms.access.policy import SpaceName, read_policy
 from inms.ingest.causes import CAUSES
 from inms.limits import checked_name, checked_note, checked_string, checked_text, checked_time
+from inms.teaching.replies import Answerer, Reason
 from inms.types import COMMON_SPACE, NO_TENANT, Pair, Status, Verification, as_datetime
 
 VERSION = 2
@@ -228,6 +229,32 @@ class RunAlias(Entry):
 
 
 @dataclass(slots=True, kw_only=True)
+class TaughtCall(Entry):
+    type: Literal["taught-call"] = "taught-call"
+    run_id: Name
+    created_at: Time
+    domain: Name
+    agent: Name
+    setup: Name
+    student: Text
+    teacher: Text
+    quality: Annotated[float, Field(gt=0, le=1)]
+    answered_by: Answerer
+    reason: Reason
+    signals: list[float] | None = None
+    chance: Annotated[float, Field(ge=0, le=1)] | None = None
+    audit_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    agreed: bool | None = None
+    student_input: Count
+    student_output: Count
+    teacher_input: Count
+    teacher_output: Count
+    injected: Count
+    spared_input: Count
+    spared_output: Count
+
+
+@dataclass(slots=True, kw_only=True)
 class Feedback(Entry):
     type: Literal["feedback"] = "feedback"
     id: Name
@@ -254,6 +281,7 @@ AnyEntry: TypeAlias = Annotated[
     | Conflict
     | Run
     | RunAlias
+    | TaughtCall
     | Feedback
     | End,
     Field(discriminator="type"),

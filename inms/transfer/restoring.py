@@ -19,7 +19,16 @@ from inms.ledger.changes import Change, Changes, advance
 from inms.ledger.tables import feedback, pack, pairs
 from inms.retrieval.pool_embedder import PoolEmbedder
 from inms.transfer.existing import Outcome
-from inms.transfer.format import Conflict, Feedback, Instructions, Memory, Retraction, Run, RunAlias
+from inms.transfer.format import (
+    Conflict,
+    Feedback,
+    Instructions,
+    Memory,
+    Retraction,
+    Run,
+    RunAlias,
+    TaughtCall,
+)
 from inms.transfer.planning import BEGUN, FINISHED, Plan
 from inms.transfer.submitting import Progress, submit_all
 from inms.types import NO_TENANT, OPERATOR, Vectors, Verdict
@@ -151,6 +160,7 @@ class Restoration:
         with self._changes.by(OPERATOR) as change:
             _insert(change, tables.runs, (run.row() for run in runs))
             _insert(change, tables.run_aliases, (alias.row() for alias in self._export.all(RunAlias)))
+            _insert(change, tables.taught_calls, (call.row() for call in self._export.all(TaughtCall)))
             _insert(
                 change, tables.uses, ({"memory_id": id, "run_id": r.id} for r in runs for id in r.memory_ids)
             )

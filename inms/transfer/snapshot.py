@@ -91,6 +91,7 @@ class Snapshot:
             yield from self._all(form.Forgotten, pairs, pairs.c.status == "forgotten", _IS_MEMORY)
             yield from self._all(form.Run, tables.runs)
             yield from self._all(form.RunAlias, tables.run_aliases)
+            yield from self._all(form.TaughtCall, tables.taught_calls)
             yield from self._all(form.Feedback, feedback)
         yield form.End()
 

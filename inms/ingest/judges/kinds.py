@@ -132,13 +132,13 @@ def _with_retries(call: Callable[[], T], attempt: int = 1) -> T:
 class RubricJudge(_ModelJudge):
     def __init__(self, model: object, rubrics: Rubrics, calls: ModelCalls) -> None:
         super().__init__(model)
-        self._model = calls.text_model(model)
+        self.model = calls.text_model(model)
         self._rubrics = rubrics
 
     def _assess(self, pair: Pair) -> Assessment:
         rubric = self._rubrics.of(pair.domain)
         request, graded = rubric_prompt.ask(pair.prompt, pair.answer, rubric), f"{pair.prompt}\n{pair.answer}"
-        return _with_retries(lambda: rubric_prompt.read(self._model(request), rubric, graded))
+        return _with_retries(lambda: rubric_prompt.read(self.model(request), rubric, graded))
 
 
 class YesNoJudge(RubricJudge):
