@@ -2,42 +2,56 @@
 
 from inms.ingest.context import Document, RunContext
 from inms.options import RunOptions
-from inms.plugin import follow_ups, reasons
+from inms.plugin import cascade, follow_ups, reasons
 from inms.plugin.client import PoolOrPath, open_pools
 from inms.plugin.endings import ran_out_of_tokens
 from inms.plugin.guided_runs import GuidedRun
 from inms.plugin.link import UNKNOWN_OWNER, Link
 from inms.plugin.replies import log_probabilities, response_id
 from inms.plugin.runs import Run
+from inms.plugin.taught_runs import Request, TaughtRun, TeachingLink
 from inms.retrieval.injection import Injection, as_document, fit, without_injection
 from inms.runtime.failures import report, warn_once
-from inms.runtime.model_calls import inside_judge
-from inms.settings import RunSettings
+from inms.runtime.model_calls import inside_judge, model_name
+from inms.settings import RunSettings, TeachingSettings, teaching_settings
+from inms.teaching.replies import ModelReply, Role, Usage
 from inms.text.replies import without_opening_thoughts, without_thinking
 from inms.trajectories.steps import ToolCall
+from inms.types import Agrees
 
 __all__ = [
     "UNKNOWN_OWNER",
+    "Agrees",
     "Document",
     "GuidedRun",
     "Injection",
     "Link",
+    "ModelReply",
     "PoolOrPath",
+    "Request",
+    "Role",
     "Run",
     "RunContext",
     "RunOptions",
     "RunSettings",
+    "TaughtRun",
+    "TeachingLink",
+    "TeachingSettings",
     "ToolCall",
+    "Usage",
     "as_document",
+    "cascade",
     "fit",
     "follow_ups",
     "inside_judge",
     "log_probabilities",
+    "model_name",
     "open_pools",
     "ran_out_of_tokens",
     "reasons",
     "report",
     "response_id",
+    "teaching_settings",
     "warn_once",
     "without_injection",
     "without_opening_thoughts",

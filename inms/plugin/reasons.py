@@ -12,6 +12,8 @@ NO_ANSWER = "The run ended without an answer in text."
 UNCLEAR = "The question or the answer cannot be told from the run's inputs and outputs."
 NOT_SAMPLED = "The run was left out by sample_rate."
 CAPTURE_OFF = "Capture is off."
+TOOL_STEP = "The reply is a tool call. Only a teacher's first choice of tool is stored."
+REUSED = "The answer came from the pool."
 NO_TOOL_CALLS = "The run called no tool."
 OWNER_UNKNOWN = (
     "The run may belong to a call that names a tenant or a user, but that call's settings did not reach it, so it "

@@ -20,7 +20,7 @@ from inms.plugin.client import PoolClient
 from inms.retrieval.injection import Form, Injection, fit, without_injection
 from inms.settings import RunSettings
 from inms.text.fingerprints import instructions_version
-from inms.types import Hit, Verdict
+from inms.types import Hit, RunNote, Verdict
 
 if TYPE_CHECKING:
     from inms.agent import Agent
@@ -174,25 +174,30 @@ class Run:
     def _retrieve(self, pool: SharedMemory) -> list[Hit]:
         # A retriever seldom sees the prompt that it feeds, which may be for any task.
         assignment = self._assignment()
-        return self._search(pool, assignment if assignment.instructions else None)
+        return self._find(pool, assignment if assignment.instructions else None)
 
-    def _search(self, pool: SharedMemory, assignment: Assignment | None) -> list[Hit]:
+    def _find(self, pool: SharedMemory, assignment: Assignment | None) -> list[Hit]:
+        hits, withheld = self._search(pool, assignment, self.settings)
+        self.withheld.update(withheld)
+        return hits
+
+    def _search(
+        self, pool: SharedMemory, assignment: Assignment | None, settings: RunSettings
+    ) -> tuple[list[Hit], Counter[str]]:
         from inms.agent import recall_for_run
 
         text = follow_ups.search_text(self.question, self._earlier)
         # A word or two is faintly like everything, so the floor alone would let memories through.
-        if self.settings.read_options().get("min_similarity") == "auto" and follow_ups.is_small_talk(text):
-            return []
-        hits, withheld = recall_for_run(self.agent_in(pool), text, self.settings, self.context, assignment)
-        self.withheld.update(withheld)
-        return hits
+        if settings.read_options().get("min_similarity") == "auto" and follow_ups.is_small_talk(text):
+            return [], Counter()
+        return recall_for_run(self.agent_in(pool), text, settings, self.context, assignment)
 
     def _inject(self, pool: SharedMemory, form: Form) -> Injection:
         from inms.plugin.storing import is_held_out
 
         if self._found is None:
             self._recalled_as = self._assignment()
-            self._found = self._search(pool, self._recalled_as)
+            self._found = self._find(pool, self._recalled_as)
             # Only runs that found memories can be held out, so that the two groups are comparable.
             self.held_out = bool(self._found) and is_held_out(pool)
         # As example turns, an old private answer would pass for a fresh one, and a method for an answer.
@@ -217,15 +222,21 @@ class Run:
     def _end(self, answer: str, model: str | None, reason: str | None, wait: bool) -> None:
         self._capture.end(lambda pool: self._store(pool, answer, model, reason), self.settings, reason, wait)
 
+    @property
+    def _is_correction(self) -> bool:
+        return False
+
+    def _note(self, writer: RunWriter) -> RunNote:
+        return writer.note(self.id, self.memories, self.held_out, +self.withheld, set(self.aliases))
+
     def _store(
         self, pool: SharedMemory, answer: str, model: str | None, reason: str | None
     ) -> Future[Verdict]:
-
         from inms.ingest.plausibility import reply_log_probability
         from inms.plugin.storing import is_sampled
 
         writer = self.writer_in(pool)
-        note = writer.note(self.id, self.memories, self.held_out, +self.withheld, set(self.aliases))
+        note = self._note(writer)
         if reason is None and not is_sampled(pool):
             reason = reasons.NOT_SAMPLED
         if reason is None:
@@ -238,6 +249,7 @@ class Run:
                     note,
                     self._task_of(answer),
                     reply_log_probability(self.log_probabilities),
+                    "correction" if self._is_correction else "none",
                 )
             except InputError as error:
                 reason = str(error)

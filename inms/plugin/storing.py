@@ -21,7 +21,7 @@ from inms.runtime.executor import uncancellable
 from inms.runtime.process import this_process
 from inms.settings import RunSettings
 from inms.trajectories.steps import Step, ToolCall, tools_of
-from inms.types import NO_TENANT, Hit, RunNote, Verdict
+from inms.types import NO_TENANT, Hit, RunNote, Verdict, Verification
 
 # A separate generator, so that sampling neither depends on the program's `random` seed nor disturbs it.
 _chance = random.SystemRandom()
@@ -102,11 +102,12 @@ class RunWriter:
         run: RunNote | None = None,
         task: str | None = None,
         log_probability: float | None = None,
+        verification: Verification = "none",
     ) -> Future[Verdict]:
         now = parts_of(self._pool).clock()
         question, answer = checked_text(self._question, "prompt"), checked_text(answer, "answer")
         sharing = sharing_of_answer(question, answer, self._context, self._settings, now)
-        sharing = sharing._replace(task=task, log_probability=log_probability)
+        sharing = sharing._replace(task=task, log_probability=log_probability, verification=verification)
         if sharing.audience == NOBODY:
             verdict = self.skip(run, explain_discarded(str(sharing.sharing)), sharing.sharing)
         else:
@@ -122,6 +123,19 @@ class RunWriter:
                 "capture", partial(self._share_method, calls, answer, now, run.id if run else None)
             )
         return verdict
+
+    def tool_choice(self, calls: Sequence[ToolCall], model: str | None, run: RunNote) -> Future[Verdict]:
+        """A teacher's choice of tool for the question, without the values that it passed."""
+        sharing = sharing_by_settings(self._settings, parts_of(self._pool).clock())
+        sharing = sharing._replace(sharing="method", verification="correction")
+        options: WriteOptions = {**self._settings.write_options(), "model": model}
+        return submit_pair(self._agent, *method_of(self._question, calls), options, sharing, run)
+
+    def reuse(self, run: RunNote, memory_id: str, reason: str) -> Future[Verdict]:
+        """The memory becomes the run's own answer, so that feedback on the run reaches it."""
+        verdict = Verdict(status="duplicate", id=memory_id, reason=reason)
+        parts_of(self._pool).pending.note_run(run, verdict)
+        return uncancellable(verdict)
 
     def _share_method(self, calls: Sequence[ToolCall], answer: str, now: float, run_id: str | None) -> None:
         sharing = sharing_by_settings(self._settings, now)._replace(sharing="method")
