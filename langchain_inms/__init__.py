@@ -2,6 +2,7 @@
 
 - `INMSMiddleware` is for `create_agent`. It needs the extra `inms[agents]`.
 - `with_shared_memory` is for a model or an LCEL chain.
+- `with_teacher` is a chat model in which a cheap model learns from a strong one.
 - `INMSMemory` is for classic chains, such as `ConversationChain`.
 - `INMSCallbackHandler` stores pairs from any runnable or graph.
 - `INMSRetriever` and `INMSExampleSelector` supply memories as documents or as few-shot examples.
@@ -15,6 +16,7 @@ from langchain_inms.handler import INMSCallbackHandler
 from langchain_inms.memory import INMSMemory
 from langchain_inms.retriever import INMSRetriever
 from langchain_inms.selector import INMSExampleSelector
+from langchain_inms.teacher import with_teacher
 from langchain_inms.wrapper import with_shared_memory
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ __all__ = [
     "INMSMiddleware",
     "INMSRetriever",
     "with_shared_memory",
+    "with_teacher",
 ]
 
 

@@ -13,17 +13,22 @@ from inms.plugin import Link, PoolOrPath, RunOptions
 
 
 def make_link(owner: Callable[..., object], pool: PoolOrPath, settings: Mapping[str, Any]) -> Link:
-    """Return a link to the pool. For an unknown keyword, suggest a setting or one of `owner`'s own arguments."""
+    """Return a link to the pool."""
+    check_settings(owner, settings)
+    return Link(pool, **settings)
+
+
+def check_settings(owner: Callable[..., object], settings: Mapping[str, Any]) -> None:
+    """For an unknown keyword, suggest a setting or one of `owner`'s own arguments."""
     for name in settings:
         if name not in RunOptions.__annotations__:
             parameters = inspect.signature(owner).parameters.values()
-            known = [one.name for one in parameters if one.kind is one.KEYWORD_ONLY] + [
+            known = [one.name for one in parameters if one.default is not one.empty] + [
                 *RunOptions.__annotations__
             ]
             close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
             hint = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(known)}."
             raise SettingsError(f"There is no setting {name!r}. {hint}")
-    return Link(pool, **settings)
 
 
 def split_fields(

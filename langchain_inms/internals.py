@@ -13,7 +13,9 @@ from types import CoroutineType, FrameType
 from typing import Any, TypeAlias, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatResult
 from langchain_core.runnables import Runnable, RunnableGenerator, RunnableLambda
 from langchain_core.tracers.context import register_configure_hook
 
@@ -28,6 +30,25 @@ _FUNCTION_WRAPPER_MODULES = (
     "langchain_classic.chains.transform",
     "langgraph._internal.",
 )
+
+
+class ChatModelWithRunId(BaseChatModel):
+    """Gives `_generate`, `_stream` and their async forms the id of the model's run, as `inms_run_id`.
+
+    When a handler makes `invoke` stream, as LangGraph's does, LangChain calls `_stream` with no run manager.
+    """
+
+    def _generate_with_cache(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        kwargs["inms_run_id"] = getattr(run_manager, "run_id", None)
+        return super()._generate_with_cache(messages, stop, run_manager, **kwargs)
+
+    async def _agenerate_with_cache(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        kwargs["inms_run_id"] = getattr(run_manager, "run_id", None)
+        return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
 
 
 @dataclass(frozen=True)

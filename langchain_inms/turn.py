@@ -126,12 +126,16 @@ class Turn:
 
     def recall(self, *, plain_chat: bool) -> Injection:
         """Return the memories for the expected model call."""
+        return self.prepare_run().recall(plain_chat=plain_chat)
+
+    def prepare_run(self) -> Run:
+        """Return the turn's run, with the context by which it is to recall."""
         run = self.ensure_run()
         # The pool is asked only once.
         if not self.recalled:
             self.recalled = True
             self._update_context(run)
-        return run.recall(plain_chat=plain_chat)
+        return run
 
     def end(self, outputs: Any, failure: str | None = None) -> None:
         """Store the pair, or the reason why there is none. This blocks for at most the timeout."""

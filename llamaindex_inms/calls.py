@@ -107,6 +107,10 @@ class Call:
         return bool(self._runs)
 
     @property
+    def runs(self) -> list[Run]:
+        return list(self._runs.values())
+
+    @property
     def has_deferred_memories(self) -> bool:
         return any(self.deferred.values()) or bool(self.awaiting_documents)
 
@@ -147,7 +151,8 @@ class Call:
             self.read_question(history)
             if self.question is None:
                 return None
-            self.sources.note_history(history)
+            if history:
+                self.sources.note_history(history)
             self.update_context()
             run = self._runs[link] = link.start(
                 self.question.text, earlier=self.question.earlier, config=settings, context=self.context
@@ -229,9 +234,9 @@ class Call:
         for call in self.lineage():
             call.inner_tenants.add(tenant)
 
-    def finish(self, answer: str) -> None:
-        """End without waiting for the pool, since span handlers and finalizers may run on the event loop."""
-        self._end(answer, None, wait=False)
+    def finish(self, answer: str, *, wait: bool = False) -> None:
+        """By default this does not wait for the pool, since span handlers and finalizers may run on the event loop."""
+        self._end(answer, None, wait=wait)
 
     async def afinish(self, answer: str) -> None:
         await asyncio.to_thread(self._end, answer, None, wait=True)
@@ -320,7 +325,7 @@ class Call:
 
     def _runs_to_end(self) -> list[Run]:
         """The memories' runs. If there are none, a run for the handler."""
-        runs, link = list(self._runs.values()), self.handler_link
+        runs, link = self.runs, self.handler_link
         if link and runs:
             link.last_run = runs[0]
         elif link:

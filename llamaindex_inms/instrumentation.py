@@ -113,14 +113,15 @@ class _EventHandler(BaseEventHandler):
         return "INMSEventHandler"
 
     def handle(self, event: BaseEvent, **_: Any) -> None:
+        if inside_judge():
+            return
         with _report_errors():
             call = current_call.get()
             if isinstance(event, _MODEL_STARTS):
                 _model_starts(call, event.model_dict, getattr(event, "messages", ()))
             elif isinstance(event, _MODEL_OUTPUT) and (reply := call.reply if call else latest_reply.get()):
                 reply.read(event.response)
-            if not inside_judge():
-                _record_sources(event)
+            _record_sources(event)
             if call and call.kind == "chat" and not call.ended:
                 _chat_event(call, event)
 

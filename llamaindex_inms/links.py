@@ -9,7 +9,7 @@ from llama_index.core import MockEmbedding
 from llama_index.core.llms import MockLLM
 
 from inms import InmsError
-from inms.plugin import Link, PoolOrPath, open_pools
+from inms.plugin import Link, PoolOrPath, TeachingLink, TeachingSettings, open_pools
 from llamaindex_inms import instrumentation, internals
 
 if TYPE_CHECKING:
@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 def open_link(pool: PoolOrPath, settings: Mapping[str, Any]) -> Link:
     """Make a link, and start following LlamaIndex's calls if this is the first."""
     link = Link(pool, framework_models=_users_models, **settings)
+    instrumentation.install()
+    return link
+
+
+def open_teaching_link(
+    pool: PoolOrPath, teaching: TeachingSettings, settings: Mapping[str, Any]
+) -> TeachingLink:
+    link = TeachingLink(pool, teaching, framework_models=_users_models, **settings)
     instrumentation.install()
     return link
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
@@ -233,6 +234,24 @@ def test_runs_user_code_covers_functions_tools_graph_steps_and_subclasses(llm, c
     assert not any(
         map(internals.runs_user_code, [graph, ConversationChain(llm=llm), RunnableLambda(str) | llm])
     )
+
+
+def test_a_stream_that_a_handler_asks_for_learns_its_runs_id(script):
+    seen = []
+
+    class Model(internals.ChatModelWithRunId, ScriptedChat):
+        def _stream(self, messages, stop=None, run_manager=None, **options):
+            seen.append(options.get("inms_run_id"))
+            return super()._stream(messages)
+
+        def _astream(self, messages, stop=None, run_manager=None, **options):
+            seen.append(options.get("inms_run_id"))
+            return super()._astream(messages)
+
+    ids = [uuid4(), uuid4()]
+    Model(script=script).invoke("Hello", {"run_id": ids[0]}, stream=True)
+    asyncio.run(Model(script=script).ainvoke("Hello", {"run_id": ids[1]}, stream=True))
+    assert seen == ids
 
 
 def test_process_hook_reaches_a_new_thread():
