@@ -23,6 +23,7 @@ from inms_apps.cli.identity import (
 )
 from inms_apps.cli.memories import as_data, print_memories, print_records
 from inms_apps.cli.output import first_of, print_fields, print_json, print_table, say
+from inms_apps.cli.savings import PriceOption, print_savings, read_prices, require_known_models
 
 if TYPE_CHECKING:
     from inms import Record, SharedMemory
@@ -129,16 +130,25 @@ def show(id: MemoryId, path: PathOption = None, as_json: JsonOption = False) -> 
     print_fields(data | {"ranges": ranges} | texts)
 
 
-def stats(path: PathOption = None, as_json: JsonOption = False) -> None:
-    """Count what the pool holds, and what is waiting."""
-    from inms.admin import PoolAdmin
+def stats(
+    price: PriceOption = None,
+    days: Annotated[int, Option(min=1, max=3_660, help="The period for the figures on teachers.")] = 30,
+    path: PathOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count what the pool holds, what is waiting, and what its teachers have saved."""
+    from inms.admin import DAY, PoolAdmin
+
+    prices = read_prices(price)
 
     with open_pool(path) as pool:
-        figures = asdict(pool.stats())
-        verification = PoolAdmin(pool).counts.by_verification(kinds=["pair"])
+        figures, admin = asdict(pool.stats()), PoolAdmin(pool)
+        verification = admin.counts.by_verification(kinds=["pair"])
+        savings = admin.savings((admin.today() + 1 - days) * DAY, prices)
+    require_known_models(prices, savings)
     figures = {"pairs": figures["pairs"], "verification": verification} | figures
     if as_json:
-        print_json(figures)
+        print_json(figures | {"teaching": savings})
     else:
         sharing = figures.pop("sharing")
         print_fields({name.replace("_", " "): value for name, value in figures.items()})
@@ -150,6 +160,8 @@ def stats(path: PathOption = None, as_json: JsonOption = False) -> None:
                     for cause, rule in sharing.items()
                 }
             )
+        for each in savings:
+            print_savings(each)
 
 
 def trace(id: MemoryId, path: PathOption = None, as_json: JsonOption = False) -> None:

@@ -20,6 +20,7 @@ from inms_apps.console.pages import (
     overview,
     retraction,
     review,
+    savings,
     teaching,
     trial,
     verification,
@@ -43,7 +44,7 @@ def create_app(pool: SharedMemory, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.pool = pool
     app.state.location = PoolAdmin(pool).location
-    for part in (overview, teaching, memories, trial, review, verification, retraction, access):
+    for part in (overview, teaching, savings, memories, trial, review, verification, retraction, access):
         app.include_router(part.router)
     app.post("/theme")(_set_theme)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))

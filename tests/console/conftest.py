@@ -17,6 +17,7 @@ MARKUP = """<img src=x onerror="document.title='ran'"><script>document.title='ra
 PAGES = (
     "/",
     "/teaching",
+    "/savings",
     "/memories",
     "/try",
     "/review",
