@@ -10,9 +10,11 @@ from inms.errors import InputError
 from inms.limits import MAX_K
 from inms_apps.cli.common import JsonOption
 from inms_apps.cli.output import print_json, say
+from inms_apps.cli.savings import PriceOption, read_prices
 from inms_apps.evaluation.options import DEFAULT_METRICS, Experiment, Metric, Options, Signal
 
-_STREAM = "The stream experiment"
+_STREAM = "The stream and teacher experiments"
+_TEACHER = "The teacher experiment"
 
 
 def evaluate(
@@ -91,6 +93,21 @@ def evaluate(
         list[str] | None,
         Option(help="A plugin setting, as NAME=VALUE. May be repeated.", rich_help_panel=_STREAM),
     ] = None,
+    teacher: Annotated[
+        str | None,
+        Option(show_default="the reference answers", help="Named as for --model.", rich_help_panel=_TEACHER),
+    ] = None,
+    quality: Annotated[
+        float,
+        Option(help="The share of answers that should agree with the teacher's.", rich_help_panel=_TEACHER),
+    ] = Options.quality,
+    prefill: Annotated[
+        int, Option(min=0, help="The teacher's answers that the pool starts with.", rich_help_panel=_TEACHER)
+    ] = Options.prefill,
+    shift: Annotated[
+        bool, Option("--shift", help="Change to other kinds of answer halfway.", rich_help_panel=_TEACHER)
+    ] = False,
+    price: PriceOption = None,
     out: Annotated[Path, Option(help="The folder for results.json and report.html.")] = Path("inms-eval"),
     cache: Annotated[
         Path | None, Option(show_default="the --out folder", help="The folder for models' replies.")
@@ -128,6 +145,11 @@ def evaluate(
         database=database,
         logprobs=logprobs,
         settings=dict(map(_read_setting, setting or ())),
+        teacher=teacher,
+        quality=quality,
+        prefill=prefill,
+        shift=shift,
+        prices=read_prices(price),
     )
     columns = (
         TextColumn("{task.description}", markup=False),

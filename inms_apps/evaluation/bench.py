@@ -71,7 +71,7 @@ class Bench:
         examples = [question.example for question in self.questions]
         recalled = [
             retriever(example.prompt, self.options.k if k is None else k)
-            for example in self._track(examples, label)
+            for example in self.track(examples, label)
         ]
         if not self.options.models:
             scores: dict[str, list[float]] = {
@@ -101,7 +101,7 @@ class Bench:
         scores = iter(self.scorer.scores(metric, answers))
         return [fmean([next(scores) for _ in hits] or [0]) for hits in recalled]
 
-    def _track(self, examples: Sequence[Example], label: str) -> Iterator[Example]:
+    def track(self, examples: Sequence[Example], label: str) -> Iterator[Example]:
         task = self.progress.add_task(f"  {label}")
         yield from self.progress.track(examples, task_id=task)
         self.progress.remove_task(task)

@@ -20,7 +20,7 @@ def show(results: dict[str, Any], console: Console) -> None:
             if figures["agent"] != result["figures"][0]["agent"]:
                 break
             if figures["n"]:
-                for metric, name in metrics if result["experiment"] == "stream" else metrics[:1]:
+                for metric, name in metrics if result["experiment"] in ("stream", "teacher") else metrics[:1]:
                     console.print(_comparison_table(title, figures, metric, name))
             else:
                 console.print("Every test question is also in the pool, so these scores measure copying.")

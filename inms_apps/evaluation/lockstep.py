@@ -35,7 +35,7 @@ def in_lockstep(
             return replies[place]
 
         try:
-            return jobs[place](_RelayedModel(model_name=model_name, ask=ask))
+            return jobs[place](RelayedModel(model_name=model_name, ask=ask))
         except BaseException as error:
             failures.append(error)
             meeting.abort()
@@ -54,7 +54,7 @@ def in_lockstep(
             meeting.abort()
 
 
-class _RelayedModel(BaseChatModel):
+class RelayedModel(BaseChatModel):
     model_name: str
     ask: Callable[[Conversation], Reply]
 

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inms.errors import InputError
 from inms_apps.judges import BUILT_IN_JUDGES, JUDGE_TOKENS
+
+if TYPE_CHECKING:
+    from inms.admin import Price
 
 
 class Experiment(StrEnum):
@@ -19,6 +22,11 @@ class Experiment(StrEnum):
     RECOVERY = "recovery"
     JUDGE = "judge"
     STREAM = "stream"
+    TEACHER = "teacher"
+
+
+# The teacher's name where the reference answers stand in for one.
+STAND_IN = "references"
 
 
 class Signal(StrEnum):
@@ -79,7 +87,7 @@ class Options:
     questions: int | None = None
     stream: int | None = None
     phases: int = 3
-    # The rest are for the stream experiment. `settings` go to the plugins.
+    # The rest are for the stream and teacher experiments. `settings` go to the plugins.
     arms: tuple[Signal, ...] = tuple(Signal)
     first_pool: int = 21
     skip: int = 0
@@ -87,7 +95,14 @@ class Options:
     database: Path | None = None
     logprobs: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
+    teacher: str | None = None
+    quality: float = 0.95
+    prefill: int = 0
+    shift: bool = False
+    prices: Mapping[str, "Price"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if Metric.JUDGE in self.metrics and self.judge in BUILT_IN_JUDGES:
             raise InputError(f"The judge metric needs a model, not {self.judge!r}. Name one with --judge.")
+        if not 0 < self.quality <= 1:
+            raise InputError(f"--quality cannot be {self.quality:g}. Pass a share, such as 0.95.")

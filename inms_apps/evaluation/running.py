@@ -13,7 +13,7 @@ from rich.progress import Progress
 from inms.admin import DEFAULT_EMBEDDER
 from inms.errors import InputError, StorageError
 from inms_apps.datasets import Domain, read_domains
-from inms_apps.evaluation import experiments, growth, stream
+from inms_apps.evaluation import experiments, growth, stream, teaching
 from inms_apps.evaluation.bench import Bench, NotApplicableError
 from inms_apps.evaluation.generation import Generations
 from inms_apps.evaluation.judging import measure_judge
@@ -33,6 +33,7 @@ _COMPARISONS: dict[Experiment, Callable[[Bench], Comparison]] = {
     Experiment.GROWTH: growth.growth,
     Experiment.RECOVERY: growth.recovery,
     Experiment.STREAM: stream.stream,
+    Experiment.TEACHER: teaching.teaching,
 }
 
 
@@ -43,6 +44,7 @@ def run(data: Path, options: Options, out: Path, cache: Path, progress: Progress
         options,
         models=tuple(map(public_name, options.models)),
         judge=public_name(options.judge),
+        teacher=options.teacher and public_name(options.teacher),
         embedder=options.embedder or DEFAULT_EMBEDDER,
     )
     results: dict[str, Any] = {

@@ -18,7 +18,7 @@ from inms_apps.models.agents import ASK_IN
 
 AGENTS = {"langchain-1": "LangChain", "llamaindex": "LlamaIndex", "langchain-2": "LangChain"}
 # A chain in service would rather answer without its memories than wait. Here that would spoil the comparison.
-_PATIENT = {"strict": True, "timeout": 300}
+PATIENT = {"strict": True, "timeout": 300}
 
 
 class Policy(NamedTuple):
@@ -72,7 +72,7 @@ class StreamArm:
     counts: Counter[str] = field(default_factory=Counter)
 
     def ask(self, request: Request, model: BaseChatModel) -> Run:
-        settings: dict[str, Any] = {"k": self.options.k, **_PATIENT, **self.options.settings}
+        settings: dict[str, Any] = {"k": self.options.k, **PATIENT, **self.options.settings}
         settings |= {"pool": self.pools[request.agent], "agent": request.agent, "domain": self.domain}
         if self.signal is Signal.FROZEN:
             settings["capture"] = False

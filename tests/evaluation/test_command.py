@@ -215,7 +215,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(run, server, tmp_pa
     assert "&lt;script&gt;" in page
     assert not re.search("<script|<b>faq|<link", page)
     sources = re.findall(r'src="([^,]*),([^"]*)"', page)
-    assert [kind for kind, _ in sources] == ["data:image/svg+xml;base64"] * 8
+    assert [kind for kind, _ in sources] == ["data:image/svg+xml;base64"] * 12
     # The local judge gives no scores, so it has no plot.
     assert "Errors at each threshold" not in page
     assert b"Memories shown" in base64.b64decode(sources[0][1])
@@ -299,3 +299,46 @@ def test_log_probabilities_are_asked_for_only_with_the_flag(stream, server):
     assert "logprobs" not in server.requests[-1]
     stream("--arm frozen --stream 1 --logprobs")
     assert server.requests[-1]["logprobs"] is True
+
+
+@pytest.fixture
+def teacher(run, server, tmp_path):
+    """Requests to book or cancel, for a student that copies its nearest example."""
+    requests = [
+        (f"Please {verb.lower()} trip {number}", f"{verb}()")
+        for number in range(24)
+        for verb in ("Book", "Cancel")
+    ]
+    for name, rows in (("seed", requests[:2]), ("stream", requests[2:]), ("test", requests[:1])):
+        write(tmp_path / f"calls/{name}.jsonl", rows)
+
+    def teacher(arguments):
+        common = f"--model {server.url} -e teacher --judge none --setting min_similarity=-1"
+        return run(f"{common} {arguments}", tmp_path / "calls")["experiments"][0]
+
+    return teacher
+
+
+def test_a_student_with_memory_takes_over_from_its_teacher(teacher, tmp_path):
+    result = teacher("--quality 0.8")
+    quality, share = means(result, "quality"), means(result, "teacher")
+    assert quality["student alone"] == 0 < 80 <= quality["with a teacher"]
+    assert (
+        share["student with memory"] == 0 < share["with a teacher"] < share["cascade with no memory"] == 100
+    )
+    assert "stand in for the teacher" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_real_teacher_is_scored_against_the_references_and_priced(teacher, server):
+    server.script = lambda request: ("Book()", "stop")
+    prices = f"--price {server.url}=100,100 --price {server.url}#big=900,900"
+    result = teacher(f"--teacher {server.url}#big --stream 6 --prefill 4 {prices}")
+    assert means(result, "quality")["with a teacher"] == 100 > means(result, "right")["with a teacher"]
+    spent = counts(result)["with a teacher"]
+    assert spent["last third: cost"] > spent["last third: cost of the teacher alone"] > 0
+
+
+def test_a_shift_changes_the_kind_of_request_halfway(teacher):
+    verbs = [question["prompt"].split()[1] for question in teacher("--shift --stream 8")["questions"]]
+    assert len(set(verbs[:4])) == len(set(verbs[4:])) == 1
+    assert verbs[0] != verbs[-1]
