@@ -25,8 +25,14 @@ def listed(response):
 
 
 def test_an_empty_pool_says_what_to_do_next(client):
-    told = ("inms import", "Nobody has been taught", "No memories yet", "Recall", "Nothing waits")
-    told += ("Nothing to check", "No open conflicts", "Nothing has been retracted", "No grants")
+    told = ("inms import", "Nobody has been taught", "No model had a teacher", "No memories yet", "Recall")
+    told += (
+        "Nothing waits",
+        "Nothing to check",
+        "No open conflicts",
+        "Nothing has been retracted",
+        "No grants",
+    )
     told += ("Nothing has happened",)
     for path, hint in zip(PAGES, told, strict=True):
         assert hint in words(client.get(path))

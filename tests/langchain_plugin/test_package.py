@@ -10,6 +10,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_classic.base_memory import BaseMemory
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.example_selectors import BaseExampleSelector
+from langchain_core.language_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable
 
@@ -26,11 +27,14 @@ BASES = {
     "INMSMiddleware": AgentMiddleware,
     "INMSRetriever": BaseRetriever,
     "with_shared_memory": Runnable,
+    "with_teacher": BaseChatModel,
 }
 
 
 def maker(name):
-    return partial(with_shared_memory, docs_model()) if name.islower() else getattr(langchain_inms, name)
+    models = {"with_shared_memory": 1, "with_teacher": 2}.get(name, 0)
+    make = getattr(langchain_inms, name)
+    return partial(make, *[docs_model()] * models) if models else make
 
 
 def test_the_exports():
@@ -61,6 +65,7 @@ def test_a_misspelt_argument_is_refused_at_once(name):
         ("INMSMiddleware", "pool"),
         ("INMSRetriever", "metadata"),
         ("with_shared_memory", "input_key"),
+        ("with_teacher", "quality"),
     ],
 )
 def test_the_suggestion_covers_each_ones_own_arguments(name, argument):

@@ -36,10 +36,10 @@ class WordEmbedding(MockEmbedding):
 
 
 def test_the_exports():
-    assert llamaindex_inms.__all__ == [kind.__name__ for kind in BASES]
+    assert llamaindex_inms.__all__ == [*(kind.__name__ for kind in BASES), "with_teacher"]
     assert set(llamaindex_inms.__all__) <= set(dir(llamaindex_inms))
     manual = pydoc.plain(pydoc.render_doc(llamaindex_inms))
-    assert all(f"class {name}(" in manual for name in llamaindex_inms.__all__)
+    assert all(f"{name}(" in manual for name in llamaindex_inms.__all__)
 
 
 @pytest.mark.parametrize("kind", BASES)
