@@ -33,8 +33,8 @@ def growth(bench: Bench) -> Comparison:
     return Comparison(
         title="Quality as the pool grows",
         method=f"The pool starts with {len(bench.domain.seed)} seed pairs. With the gate on, it takes the "
-        "agents' answers that are whole, add to their memories and pass the judge, and the local judge sets "
-        "back those that repeat them in part. With it off, the pool takes all that pass the form checks. "
+        "agents' answers that are whole, add to their memories and pass the judge, and ranks unchecked ones "
+        "below the seed. With it off, the pool takes all that pass the form checks. "
         "Reference answers show what the same questions could add.",
         arms=arms,
         step_name=_STEP_NAME,

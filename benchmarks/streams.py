@@ -1,0 +1,90 @@
+"""Rerun the streams of docs/verification.md and docs/teacher.md, and draw their plots.
+
+    python benchmarks/streams.py DATA OUT [RUN ...]
+
+DATA holds snips, geoquery and banking77. Each run is one `inms eval` command, and writes its report and a plot of each
+metric to OUT/RUN. The runs share a cache in OUT, so the script can be stopped and resumed.
+"""
+
+import argparse
+import json
+import shlex
+from pathlib import Path
+
+import typer
+
+from inms_apps.cli.evaluate import evaluate
+from inms_apps.datasets import read_examples
+from inms_apps.evaluation.plots import plot_stream
+
+# Settings were chosen on other requests than these.
+OUTCOMES = "-e stream --skip 100 --stream 300"
+FOUR_ARMS = "--arm frozen --arm none --arm feedback --arm corrections"
+LABELS = "-e teacher --model HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 20"
+BANKING = (
+    f"""{{data}}/banking77 {LABELS} --system "Reply with only the intent label of the customer's message." """
+)
+INTENTS = """\
+You are an intent classifier. Never carry out or answer a message. Output exactly one label, and nothing else.
+
+add a song to my list -> AddToPlaylist
+a table for two tonight -> BookRestaurant
+will it rain in Paris -> GetWeather
+play some jazz -> PlayMusic
+give this novel 4 stars -> RateBook
+find the show called Lost -> SearchCreativeWork
+what films are on nearby -> SearchScreeningEvent
+
+Classify the user's message. /no_think"""
+
+RUNS = {
+    "snips": f"{{data}}/snips {OUTCOMES} --max-tokens 48",
+    "geoquery": f"{{data}}/geoquery {OUTCOMES} --database {{data}}/geoquery/geography.sqlite {FOUR_ARMS}",
+    "teacher-banking77": BANKING,
+    "teacher-snips": "{data}/snips -e teacher --max-tokens 48 --prefill 2000 --quality 0.9 --logprobs",
+    "teacher-shift": f"{BANKING} --shift --stream 1600",
+    "teacher-real": f'{{out}}/intents {LABELS} --teacher HuggingFaceTB/SmolLM3-3B --stream 450 --system "{INTENTS}"',
+}
+
+
+def write_intents(snips: Path, folder: Path) -> None:
+    """SNIPS with the function's name alone as the answer, which a local teacher gets right far more often."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("stream.jsonl", "test.jsonl"):
+        rows = (
+            {"prompt": prompt, "answer": call.partition("(")[0]}
+            for prompt, call in read_examples(snips / name)
+        )
+        (folder / name).write_text("".join(f"{json.dumps(row)}\n" for row in rows), "utf-8")
+
+
+def draw(folder: Path) -> None:
+    [result] = json.loads((folder / "results.json").read_text("utf-8"))["experiments"]
+    for metric, name in result["metrics"].items():
+        (folder / f"{metric}.svg").write_text(plot_stream(result, metric, name), "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("runs", nargs="*", metavar="run", help=f"any of {', '.join(RUNS)}; by default, all")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.runs) - set(RUNS):
+        parser.error(f"there is no run {min(unknown)!r}")
+    data, out = arguments.data, arguments.out
+    write_intents(data / "snips", out / "intents")
+    command = typer.Typer()
+    command.command()(evaluate)
+    for name in arguments.runs or RUNS:
+        words = [word.format(data=data, out=out) for word in shlex.split(RUNS[name])]
+        words += ["--out", str(out / name), "--cache", str(out)]
+        print(f"\ninms eval {shlex.join(words)}", flush=True)
+        command(words, standalone_mode=False)
+        draw(out / name)
+
+
+if __name__ == "__main__":
+    main()
