@@ -173,8 +173,22 @@ class Record(Marked):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tokens:
+    """What each model of `with_teacher` read and wrote. `injected` is the memories in `student_input`."""
+
+    student_input: int
+    student_output: int
+    teacher_input: int
+    teacher_output: int
+    injected: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunRecord:
-    """A run that a plugin saw: the memories it used, what became of its pair, and whether that proved right."""
+    """A run that a plugin saw: the memories it used, what became of its pair, and whether that proved right.
+
+    Only a run of `with_teacher` has `answered_by`, `answered_because` and `tokens`.
+    """
 
     id: str
     agent: str
@@ -190,6 +204,9 @@ class RunRecord:
     sharing: str | None = None
     withheld: tuple[str, ...] = ()
     outcome: bool | None = None
+    answered_by: str | None = None
+    answered_because: str | None = None
+    tokens: Tokens | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from inms.ledger.database import Database, equal_to
-from inms.ledger.tables import AnyRow, conflicts, lineage, pairs, runs, unpack
+from inms.ledger.tables import AnyRow, conflicts, lineage, pairs, runs, taught_calls, unpack
 from inms.types import (
     KINDS,
     STATUSES,
     Pair,
     Record,
     RunRecord,
+    Tokens,
     Vectors,
     age_note,
     as_datetime,
@@ -46,7 +47,14 @@ _RUNS = select(
         if column.key in RunRecord.__dataclass_fields__.keys() - _FROM_THE_PAIR
     ),
     *(func.coalesce(runs.c[name], pairs.c[name]).label(name) for name in _FROM_THE_PAIR),
-).outerjoin_from(runs, pairs, runs.c.pair_id == pairs.c.id)
+    taught_calls.c.answered_by,
+    taught_calls.c.reason.label("answered_because"),
+    *(taught_calls.c[name] for name in Tokens.__dataclass_fields__),
+).select_from(
+    runs.outerjoin(pairs, runs.c.pair_id == pairs.c.id).outerjoin(
+        taught_calls, taught_calls.c.run_id == runs.c.id
+    )
+)
 
 
 class RecordReader:
@@ -100,10 +108,7 @@ class RecordReader:
 
     def runs(self, limit: int, **equal: str | None) -> list[RunRecord]:
         query = _RUNS.where(*equal_to(runs, equal)).order_by(runs.c.created_at.desc()).limit(limit)
-        return [
-            RunRecord(**_readable(row, memory_ids=tuple(row.memory_ids), withheld=_causes_in(row.withheld)))
-            for row in self._database.rows(query)
-        ]
+        return [_run_record(row) for row in self._database.rows(query)]
 
     def sharing_counts(self) -> Counter[str]:
         """By cause, how many pairs and runs a rule on sharing has applied to."""
@@ -150,6 +155,12 @@ def _readable(row: AnyRow, **converted: object) -> dict[str, Any]:
     return (
         row._asdict() | converted | {"created_at": as_datetime(row.created_at), "tenant": row.tenant or None}
     )
+
+
+def _run_record(row: AnyRow) -> RunRecord:
+    fields = _readable(row, memory_ids=tuple(row.memory_ids), withheld=_causes_in(row.withheld))
+    counts = {name: fields.pop(name) for name in Tokens.__dataclass_fields__}
+    return RunRecord(**fields, tokens=Tokens(**counts) if row.answered_by else None)
 
 
 def _record(row: AnyRow, conflicting: tuple[str, ...]) -> Record:

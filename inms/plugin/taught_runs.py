@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inms.errors import InmsError
@@ -18,7 +18,7 @@ from inms.retrieval.injection import Injection
 from inms.runtime import failures, monitoring
 from inms.settings import RunSettings, TeachingSettings
 from inms.teaching.replies import Answerer, ModelReply, Reason, Role, Usage
-from inms.types import Verdict
+from inms.types import Tokens, Verdict
 
 if TYPE_CHECKING:
     from inms.plugin.lessons import Lesson
@@ -62,15 +62,6 @@ class TeachingLink(Link):
         return TaughtRun(self, settings, question, earlier, id, context)
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """The tokens of one call. `injected` is the part of the student's input that was memories."""
-
-    student: Usage
-    teacher: Usage
-    injected: int
-
-
 class TaughtRun(Run):
     """Users also read `answered_by`, `reason`, `chance` and `tokens`."""
 
@@ -109,7 +100,14 @@ class TaughtRun(Run):
         injection = self.injection if "student" in self._replies else Injection("block")
         shown = injection.block if injection.form == "block" else "\n".join(map("\n".join, injection.turns))
         injected = count(shown) if shown else 0
-        return Tokens(self._usage("student", injected), self._usage("teacher", 0), injected)
+        student, teacher = self._usage("student", injected), self._usage("teacher", 0)
+        return Tokens(
+            student_input=student.input,
+            student_output=student.output,
+            teacher_input=teacher.input,
+            teacher_output=teacher.output,
+            injected=injected,
+        )
 
     def prepare(self) -> None:
         """Ask the pool for what this call needs. If it does not answer, the teacher does."""
@@ -263,7 +261,7 @@ class TaughtRun(Run):
         # What the teacher would have read and written, as far as the answer that was given shows.
         spared = self._usage("memory", 0)
         if self.answered_by == "student":
-            spared = Usage(max(0, tokens.student.input - tokens.injected), tokens.student.output)
+            spared = Usage(max(0, tokens.student_input - tokens.injected), tokens.student_output)
         call = CallNote(
             run_id=self.id,
             domain=self.settings.domain,
@@ -277,11 +275,7 @@ class TaughtRun(Run):
             signals=self._signals,
             chance=self.chance,
             audit_rate=self._audit_rate,
-            student_input=tokens.student.input,
-            student_output=tokens.student.output,
-            teacher_input=tokens.teacher.input,
-            teacher_output=tokens.teacher.output,
-            injected=tokens.injected,
+            **asdict(tokens),
             spared_input=spared.input,
             spared_output=spared.output,
         )

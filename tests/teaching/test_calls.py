@@ -136,12 +136,15 @@ def test_a_run_records_the_tokens_of_each_model(build, pool):
     first = model.last_run.tokens
     ask(model)
     second = model.last_run.tokens
-    assert (first.injected, first.student.input) == (0, first.teacher.input)
-    assert second.student.input - second.teacher.input == second.injected > 0
+    assert (first.injected, first.student_input) == (0, first.teacher_input)
+    assert second.student_input - second.teacher_input == second.injected > 0
+    assert [(run.answered_by, run.answered_because, run.tokens) for run in pool.runs()] == [
+        ("teacher", "learning", tokens) for tokens in (second, first)
+    ]
     [found] = PoolAdmin(pool).savings(0, {})
     assert (found.student, found.teacher, found.reasons) == ("small", "large", {"learning": 2})
     assert found.tokens["injected"] == second.injected
-    assert found.tokens["teacher_output"] == 2 * first.teacher.output > 0
+    assert found.tokens["teacher_output"] == 2 * first.teacher_output > 0
 
 
 @every_way
