@@ -40,9 +40,9 @@ Classify the user's message. /no_think"""
 RUNS = {
     "snips": f"{{data}}/snips {OUTCOMES} --max-tokens 48",
     "geoquery": f"{{data}}/geoquery {OUTCOMES} --database {{data}}/geoquery/geography.sqlite {FOUR_ARMS}",
-    "teacher-banking77": BANKING,
+    "teacher-banking77": f"{BANKING} --logprobs",
     "teacher-snips": "{data}/snips -e teacher --max-tokens 48 --prefill 2000 --quality 0.9 --logprobs",
-    "teacher-shift": f"{BANKING} --shift --stream 1600",
+    "teacher-shift": f"{BANKING} --shift --stream 1200",
     "teacher-real": f'{{out}}/intents {LABELS} --teacher HuggingFaceTB/SmolLM3-3B --stream 450 --system "{INTENTS}"',
 }
 

@@ -23,9 +23,9 @@ _STEPS = 8
 # The mistakes that `quality` allows are shared out over this many of the latest calls.
 _RECENT = 300
 # Aims this far above `quality`, or half of the way to 1 if that is less, since audits are a small sample.
-_MARGIN = 0.01
-# A draft that is more likely wrong than right never stands, whatever `quality` would allow.
-_LEAST_CHANCE = 0.5
+_MARGIN = 0.005
+# A draft that is nearly sure to be wrong never stands, whatever `quality` would allow.
+_LEAST_CHANCE = 0.2
 # Until audits have found some mistakes, they say little about whether the estimates are too hopeful.
 _PRIOR_MISTAKES = 3
 
