@@ -27,7 +27,7 @@ _MARGIN = 0.005
 # A draft that is nearly sure to be wrong never stands, whatever `quality` would allow.
 _LEAST_CHANCE = 0.2
 # Until audits have found some mistakes, they say little about whether the estimates are too hopeful.
-_PRIOR_MISTAKES = 3
+_PRIOR_MISTAKES = 10
 
 _LEAST_AUDIT_RATE = 0.05
 # After this many audits, half of the drafts that could stand are audited.
@@ -74,9 +74,9 @@ class Regression(NamedTuple):
         return cls(centre, weights, covariance)
 
     def chances(self, signals: Numbers) -> Numbers:
-        """Half a standard error on the low side, so that an unfamiliar kind of draft goes to the teacher."""
+        """A quarter of a standard error low, so that an unfamiliar kind of draft goes to the teacher."""
         rows = _with_constant(signals - self.centre)
-        return _logistic(rows @ self.weights - np.sqrt((rows @ self.covariance * rows).sum(axis=1)) / 2)
+        return _logistic(rows @ self.weights - np.sqrt((rows @ self.covariance * rows).sum(axis=1)) / 4)
 
 
 @dataclass(frozen=True)
