@@ -18,7 +18,7 @@ from inms_apps.datasets import read_examples
 from inms_apps.evaluation.plots import plot_stream
 
 # Settings were chosen on other requests than these.
-OUTCOMES = "-e stream --skip 100 --stream 300"
+OUTCOMES = "-e stream --skip 100"
 FOUR_ARMS = "--arm frozen --arm none --arm feedback --arm corrections"
 LABELS = "-e teacher --model HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 20"
 BANKING = (
@@ -38,8 +38,8 @@ what films are on nearby -> SearchScreeningEvent
 Classify the user's message. /no_think"""
 
 RUNS = {
-    "snips": f"{{data}}/snips {OUTCOMES} --max-tokens 48",
-    "geoquery": f"{{data}}/geoquery {OUTCOMES} --database {{data}}/geoquery/geography.sqlite {FOUR_ARMS}",
+    "snips": f"{{data}}/snips {OUTCOMES} --stream 600 --max-tokens 48",
+    "geoquery": f"{{data}}/geoquery {OUTCOMES} --stream 300 --database {{data}}/geoquery/geography.sqlite {FOUR_ARMS}",
     "teacher-banking77": f"{BANKING} --logprobs",
     "teacher-snips": "{data}/snips -e teacher --max-tokens 48 --prefill 2000 --quality 0.9 --logprobs",
     "teacher-shift": f"{BANKING} --shift --stream 1200",
