@@ -6,13 +6,7 @@ DATA holds the INMS paper's three domains: plans, logic and literary. Each run i
 and writes OUT/RUN/report.html. The runs share a cache in OUT, so the script can be stopped and resumed.
 """
 
-import argparse
-import shlex
-from pathlib import Path
-
-import typer
-
-from inms_apps.cli.evaluate import evaluate
+from named_runs import read_arguments, run_eval
 
 PLANS = "--only plans --max-tokens 64"
 ALL_METRICS = "--metric f1 --metric rouge2 --metric rougel --metric bertscore"
@@ -37,23 +31,9 @@ RUNS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("runs", nargs="*", metavar="run", help=f"any of {', '.join(RUNS)}; by default, all")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.runs) - set(RUNS):
-        parser.error(f"there is no run {min(unknown)!r}")
-    command = typer.Typer()
-    command.command()(evaluate)
-    for name in arguments.runs or RUNS:
-        folders = ["--out", str(arguments.out / name), "--cache", str(arguments.out)]
-        gate = ["--judge", "relevance", "--threshold", "48.7"]
-        words = [str(arguments.data), *RUNS[name].split(), *gate, *folders]
-        print(f"\ninms eval {shlex.join(words)}", flush=True)
-        command(words, standalone_mode=False)
+    data, out, names = read_arguments(__doc__, RUNS)
+    for name in names:
+        run_eval([str(data), *RUNS[name].split(), "--judge", "relevance", "--threshold", "48.7"], out, name)
 
 
 if __name__ == "__main__":

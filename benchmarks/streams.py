@@ -6,14 +6,12 @@ DATA holds snips, geoquery and banking77. Each run is one `inms eval` command, a
 metric to OUT/RUN. The runs share a cache in OUT, so the script can be stopped and resumed.
 """
 
-import argparse
 import json
 import shlex
 from pathlib import Path
 
-import typer
+from named_runs import read_arguments, run_eval
 
-from inms_apps.cli.evaluate import evaluate
 from inms_apps.datasets import read_examples
 from inms_apps.evaluation.plots import plot_stream
 
@@ -65,24 +63,10 @@ def draw(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("runs", nargs="*", metavar="run", help=f"any of {', '.join(RUNS)}; by default, all")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.runs) - set(RUNS):
-        parser.error(f"there is no run {min(unknown)!r}")
-    data, out = arguments.data, arguments.out
+    data, out, names = read_arguments(__doc__, RUNS)
     write_intents(data / "snips", out / "intents")
-    command = typer.Typer()
-    command.command()(evaluate)
-    for name in arguments.runs or RUNS:
-        words = [word.format(data=data, out=out) for word in shlex.split(RUNS[name])]
-        words += ["--out", str(out / name), "--cache", str(out)]
-        print(f"\ninms eval {shlex.join(words)}", flush=True)
-        command(words, standalone_mode=False)
+    for name in names:
+        run_eval([word.format(data=data, out=out) for word in shlex.split(RUNS[name])], out, name)
         draw(out / name)
 
 
