@@ -47,7 +47,7 @@ def answer(run: TaughtRun, models: Models[Piece]) -> Iterator[Piece]:
             pieces.append(piece)
             yield piece
     except Exception as error:
-        run.note_failure("teacher", error)
+        failures.report("teacher", error)
         if pieces:
             raise
         draft = draft if run.wants_draft else _draft(run, models)
@@ -74,7 +74,7 @@ async def aanswer(run: TaughtRun, models: Models[Piece]) -> AsyncIterator[Piece]
             pieces.append(piece)
             yield piece
     except Exception as error:
-        run.note_failure("teacher", error)
+        failures.report("teacher", error)
         if pieces:
             raise
         draft = draft if run.wants_draft else await _adraft(run, models)
@@ -99,7 +99,7 @@ def _draft(run: TaughtRun, models: Models[Piece]) -> list[Piece]:
         pieces = list(_hidden(models.ask("student", run.injection)))
         run.note_reply("student", models.read("student", pieces))
     except Exception as error:  # noqa: BLE001 - the teacher answers
-        run.note_failure("student", error)
+        failures.report("student", error)
         return []
     return pieces
 
@@ -109,7 +109,7 @@ async def _adraft(run: TaughtRun, models: Models[Piece]) -> list[Piece]:
         pieces = [piece async for piece in _ahidden(models.aask("student", run.injection))]
         run.note_reply("student", models.read("student", pieces))
     except Exception as error:  # noqa: BLE001 - the teacher answers
-        run.note_failure("student", error)
+        failures.report("student", error)
         return []
     return pieces
 

@@ -17,6 +17,8 @@ UNKNOWN_OWNER = object()
 
 
 class Link(PoolClient):
+    _run_class: type[Run] = Run
+
     def __init__(
         self,
         pool: PoolOrPath = None,
@@ -41,23 +43,13 @@ class Link(PoolClient):
         context: RunContext | None = None,
     ) -> Run:
         """Begin a run. `earlier` is what the user said in earlier turns; `config` holds this call's settings."""
-        self.last_run = run = self._new_run(
-            self.settings_for(config), question, earlier, run_id, context or RunContext()
+        self.last_run = run = self._run_class(
+            self, self.settings_for(config), question, earlier, run_id, context or RunContext()
         )
         if not self.knows_owners(config):
             failures.report("tenant", InmsError(reasons.OWNER_UNKNOWN))
             run.isolate(reasons.OWNER_UNKNOWN)
         return run
-
-    def _new_run(
-        self,
-        settings: RunSettings,
-        question: str,
-        earlier: Sequence[str],
-        id: str | None,
-        context: RunContext,
-    ) -> Run:
-        return Run(self, settings, question, earlier, id, context)
 
     def knows_owners(self, config: Mapping[str, Any] | None) -> bool:
         """False if a call with this config must not share anything with another call, its history included."""

@@ -9,14 +9,13 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inms.errors import InmsError
-from inms.ingest.context import RunContext
 from inms.plugin import reasons
 from inms.plugin.client import PoolOrPath
 from inms.plugin.link import Link
 from inms.plugin.runs import Run
 from inms.retrieval.injection import Injection
 from inms.runtime import failures, monitoring
-from inms.settings import RunSettings, TeachingSettings
+from inms.settings import TeachingSettings
 from inms.teaching.replies import Answerer, ModelReply, Reason, Role, Usage
 from inms.types import Tokens, Verdict
 
@@ -39,27 +38,6 @@ class Request(NamedTuple):
     plain_chat: bool = False
     has_memories: bool = False
     text_only: bool = True
-
-
-class TeachingLink(Link):
-    def __init__(self, pool: PoolOrPath, teaching: TeachingSettings, **arguments: Any) -> None:
-        super().__init__(pool, **arguments)
-        self.teaching = teaching
-        self.chance = random.SystemRandom() if teaching.seed is None else random.Random(teaching.seed)
-        if self.settings.trajectories:
-            failures.warn_once(
-                "trajectories=True has no effect on with_teacher, which sees one step at a time."
-            )
-
-    def _new_run(
-        self,
-        settings: RunSettings,
-        question: str,
-        earlier: Sequence[str],
-        id: str | None,
-        context: RunContext,
-    ) -> TaughtRun:
-        return TaughtRun(self, settings, question, earlier, id, context)
 
 
 class TaughtRun(Run):
@@ -130,9 +108,6 @@ class TaughtRun(Run):
     def note_reply(self, role: Role, reply: ModelReply) -> None:
         is_output = self.request.must_call and len(self.request.tools) == 1
         self._replies[role] = reply.as_output() if is_output else reply
-
-    def note_failure(self, role: Role, error: Exception) -> None:
-        failures.report(role, error)
 
     def accepts_draft(self) -> bool:
         """Whether the student's draft is the answer. This may wait for the user's check."""
@@ -282,3 +257,16 @@ class TaughtRun(Run):
         draft, answer = self._replies.get("student"), self._replies.get("teacher")
         compared = (draft, answer) if self._signals and draft and answer and answer.is_usable else None
         record_call(pool, call, self.question, compared, teaching.agrees)
+
+
+class TeachingLink(Link):
+    _run_class = TaughtRun
+
+    def __init__(self, pool: PoolOrPath, teaching: TeachingSettings, **arguments: Any) -> None:
+        super().__init__(pool, **arguments)
+        self.teaching = teaching
+        self.chance = random.SystemRandom() if teaching.seed is None else random.Random(teaching.seed)
+        if self.settings.trajectories:
+            failures.warn_once(
+                "trajectories=True has no effect on with_teacher, which sees one step at a time."
+            )
