@@ -21,7 +21,7 @@ from inms.ledger.opening import has_ledger
 from inms.plugin.storing import RunWriter
 from inms.pool import OperatorPool
 from inms.retrieval.embedders import DEFAULT_EMBEDDER, TextEmbedder
-from inms.teaching.savings import Price, Savings, checked_price
+from inms.teaching.savings import Price, Savings, checked_price, wilson_interval
 from inms.transfer.existing import Outcome
 from inms.transfer.importers import Importer, dry_run_importer
 from inms.transfer.parsing import Export, is_export
@@ -62,4 +62,5 @@ __all__ = [
     "new_pair",
     "open_snapshot",
     "quality_score",
+    "wilson_interval",
 ]

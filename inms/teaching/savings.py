@@ -144,7 +144,7 @@ def _quality(rows: Sequence[AnyRow], reasons: Counter[str]) -> Quality | None:
     if audits:
         weight = sum(row.weight for row in audits)
         rate = sum(row.weight for row in audits if not row.agreed) / weight
-        low, high = _wilson(rate, weight**2 / sum(row.squares for row in audits))
+        low, high = wilson_interval(rate, weight**2 / sum(row.squares for row in audits))
     elif reasons["confident"]:
         return None
     total = reasons.total()
@@ -158,7 +158,8 @@ def _quality(rows: Sequence[AnyRow], reasons: Counter[str]) -> Quality | None:
     )
 
 
-def _wilson(rate: float, count: float) -> tuple[float, float]:
+def wilson_interval(rate: float, count: float) -> tuple[float, float]:
+    """The 95% interval of a share that was seen in `count` trials."""
     middle = (rate * count + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * math.sqrt(rate * (1 - rate) * count + _Z**2 / 4) / (count + _Z**2)
     return max(0, min(middle - reach, rate)), min(1, max(middle + reach, rate))

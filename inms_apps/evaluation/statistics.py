@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from inms.admin import wilson_interval
+
 _RESAMPLES = 2_000
 # With fewer, a bootstrap interval is far too narrow to call a win by.
 FEWEST_FOR_A_VERDICT = 5
@@ -45,10 +47,8 @@ def rate(count: int, n: int) -> Estimate | None:
     """In percent, with Wilson's interval: a bootstrap would call 0 of 20 a certainty."""
     if not n:
         return None
-    z2 = 1.96**2
-    middle = (count + z2 / 2) / (n + z2)
-    reach = (z2 * (count * (n - count) / n + z2 / 4)) ** 0.5 / (n + z2)
-    return Estimate(100 * count / n, 100 * max(middle - reach, 0), 100 * min(middle + reach, 1), n)
+    low, high = wilson_interval(count / n, n)
+    return Estimate(100 * count / n, 100 * low, 100 * high, n)
 
 
 def auc(good: Sequence[float], bad: Sequence[float]) -> Estimate | None:
