@@ -21,6 +21,7 @@ from inms.ingest.plausibility import AGREED, is_models_answer
 from inms.ingest.verdicts import STORED_PAIRS, add_passages, stored_pair
 from inms.ledger.changes import append_audit, audit_entry, lock_ledger
 from inms.ledger.database import Database
+from inms.ledger.driver import insert_rows
 from inms.ledger.tables import (
     instructions,
     lineage,
@@ -135,7 +136,7 @@ class PendingStore:
         rows = sorted(
             ((_row(pair, assignment), pair) for pair in offered), key=lambda each: each[0]["fingerprint"]
         )
-        new = set(connection.scalars(self._insert_pair, [row for row, _ in rows]))
+        new = set(insert_rows(connection, self._insert_pair, [row for row, _ in rows]))
         return {
             pair.id: pair.id if pair.id in new else self._store_duplicate(connection, pair, row, conditions)
             for row, pair in rows
@@ -204,16 +205,13 @@ class PendingStore:
             for id, pair in stored.items()
         )
         append_audit(connection, entries)
-        if links := [
-            {"source_id": source, "pair_id": id} for id, p in stored.items() for source in p.sources
-        ]:
-            connection.execute(self._insert[lineage], links)
+        links = [{"source_id": source, "pair_id": id} for id, p in stored.items() for source in p.sources]
+        insert_rows(connection, self._insert[lineage], links)
         add_passages(self._database, connection, stored)
         if submission.instructions and stored:
             version = next(iter(stored.values())).instructions
-            connection.execute(
-                self._insert[instructions], {"version": version, "text": submission.instructions}
-            )
+            row = {"version": version, "text": submission.instructions}
+            insert_rows(connection, self._insert[instructions], [row])
 
     def _note_run(self, connection: Connection, run: RunNote, outcome: str | Verdict) -> None:
         if isinstance(outcome, str):
@@ -225,13 +223,9 @@ class PendingStore:
         row = vars(run) | result
         del row["aliases"]
         aliases = [{"alias": alias, "run_id": run.id} for alias in run.aliases]
-        connection.execute(self._insert[runs], row)
-        if aliases:
-            connection.execute(self._insert[run_aliases], aliases)
-        if run.memory_ids:
-            connection.execute(
-                self._insert[uses], [{"memory_id": id, "run_id": run.id} for id in run.memory_ids]
-            )
+        shown = [{"memory_id": id, "run_id": run.id} for id in run.memory_ids]
+        for table, rows in ((runs, [row]), (run_aliases, aliases), (uses, shown)):
+            insert_rows(connection, self._insert[table], rows)
 
 
 def _over_quota(space: SpaceRules) -> Verdict:

@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, insert, select, update
 
 from inms.ledger.database import Database
+from inms.ledger.driver import insert_rows
 from inms.ledger.state import STATE_COLUMNS, State
 from inms.ledger.tables import AnyRow, audit, excerpts, lineage, pairs, staged_vectors, state
 from inms.limits import checked_name
@@ -68,8 +69,7 @@ def audit_entry(at: float, actor: str, action: str, subject: str, **detail: obje
 
 
 def append_audit(connection: Connection, entries: Iterable[dict[str, object]]) -> None:
-    if rows := list(entries):
-        connection.execute(_APPEND_AUDIT, rows)
+    insert_rows(connection, _APPEND_AUDIT, list(entries))
 
 
 @dataclass(eq=False)

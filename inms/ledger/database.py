@@ -27,7 +27,7 @@ class Database(ABC):
         self.engine = engine
         self.location = location
         self.timeout = timeout
-        forking.before_fork(self, engine.dispose)
+        forking.before_fork(self, type(self).close)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -72,6 +72,7 @@ class Database(ABC):
             yield
 
     def close(self) -> None:
+        """Close the connections. A later call opens new ones."""
         self.engine.dispose()
 
     @abstractmethod

@@ -3,35 +3,35 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sqlalchemy import (
     JSON,
     URL,
     ColumnElement,
     Connection,
-    Dialect,
     Executable,
     Table,
     Text,
     create_engine,
-    event,
     func,
     literal_column,
     select,
 )
 from sqlalchemy.dialects.sqlite import Insert, insert
-from sqlalchemy.pool import ConnectionPoolEntry
+from sqlalchemy.pool import NullPool
 
 from inms.errors import StorageError
+from inms.ledger import driver
 from inms.ledger.database import Database, one_parameter
 from inms.ledger.files import PRIVATE_FILE, file_lock, private_folder
 from inms.runtime import forking
 
 LEDGER_FILE = "ledger.sqlite3"
+_IDLE_CONNECTIONS = 5
 _JULIAN_DAY_OF_1970 = 2440587.5
 _WAL_RESET_FIXES = ((3, 44, 6), (3, 50, 7), (3, 51, 3))
 _CANNOT_WRITE = ("SQLITE_IOERR", "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTOPEN")
@@ -39,23 +39,8 @@ _CANNOT_WRITE = ("SQLITE_IOERR", "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTO
 _VALUE = literal_column("value", Text)
 
 
-class _Statement:
-    """A query's SQL, and how to fill in its parameters."""
-
-    def __init__(self, query: Any, dialect: Dialect) -> None:
-        compiled = query.compile(dialect=dialect)
-        self.sql = str(compiled)
-        self._binds = [
-            (name, bind.effective_value, bind.type.dialect_impl(dialect).bind_processor(dialect))
-            for name in compiled.positiontup
-            for bind in [compiled.binds[name]]
-        ]
-
-    def parameters(self, values: dict[str, object]) -> list[object]:
-        return [
-            convert(values.get(name, fixed)) if convert else values.get(name, fixed)
-            for name, fixed, convert in self._binds
-        ]
+class _ImmutableConnection(sqlite3.Connection):
+    """It would never see a later write, or be able to make one, so it is used only once."""
 
 
 class SqliteDatabase(Database):
@@ -65,18 +50,16 @@ class SqliteDatabase(Database):
     def __init__(self, folder: Path, timeout: float) -> None:
         self._folder = folder
         self._writing = threading.Lock()
-        self._statements: WeakKeyDictionary[Executable, _Statement] = WeakKeyDictionary()
+        # In place of SQLAlchemy's pool, from which taking a connection costs as much as a small query.
+        self._idle: list[Connection] = []
         self._path = path = folder / LEDGER_FILE
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
             isolation_level="AUTOCOMMIT",
-            connect_args={"timeout": timeout},
-            max_overflow=-1,
-            pool_use_lifo=True,
+            creator=self._connect,
+            poolclass=NullPool,
             hide_parameters=True,
         )
-        event.listen(engine, "do_connect", self._connect)
-        event.listen(engine, "checkin", _discard_if_immutable)
         super().__init__(engine, str(folder), timeout)
         private_folder(folder)
         with self.explained():
@@ -88,23 +71,44 @@ class SqliteDatabase(Database):
     @contextmanager
     def read(self) -> Iterator[Connection]:
         self._follow_file()
-        with super().read() as connection:
-            yield connection
+        with forking.delay_forks(), self.explained():
+            idle = self._idle
+            try:
+                connection = idle.pop()
+            except IndexError:
+                connection = self.engine.connect()
+            is_kept = False
+            try:
+                yield connection
+                connection.rollback()
+                is_kept = idle is self._idle and len(idle) < _IDLE_CONNECTIONS and _sees_writes(connection)
+            finally:
+                if is_kept:
+                    idle.append(connection)
+                else:
+                    connection.close()
 
     def plain_rows(self, query: Executable, **values: object) -> Sequence[Sequence[Any]]:
-        """Straight through the driver. For a small query, SQLAlchemy's own work is most of the time."""
-        if (statement := self._statements.get(query)) is None:
-            statement = self._statements[query] = _Statement(query, self.engine.dialect)
-        self._follow_file()
-        with forking.delay_forks(), self.explained(), closing(self.engine.raw_connection()) as connection:
-            cursor = connection.cursor()
-            cursor.execute(statement.sql, statement.parameters(values))
-            return cursor.fetchall()
+        with self.read() as connection:
+            return driver.execute(connection, query, values)
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[Connection]:
+        with self.read() as connection, connection.begin():
+            driver.of(connection).execute(begin)
+            yield connection
+
+    def close(self) -> None:
+        """A connection that is in use is closed when that use ends."""
+        idle, self._idle = self._idle, []
+        with suppress(IndexError):
+            while True:
+                idle.pop().close()
 
     def _follow_file(self) -> None:
         """An open connection would go on with a file that has been deleted or moved."""
         if (file := self._file_at_path()) != self._file:
-            self.engine.dispose()
+            self.close()
             self._file = file
 
     def prepare(self) -> None:
@@ -168,22 +172,19 @@ class SqliteDatabase(Database):
             "processes write to this pool, upgrade SQLite or use PostgreSQL, and keep backups."
         ]
 
-    def _connect(
-        self, _dialect: object, record: ConnectionPoolEntry, args: Any, options: Any
-    ) -> sqlite3.Connection:
+    def _connect(self) -> sqlite3.Connection:
+        connect = partial(
+            sqlite3.connect, timeout=self.timeout, isolation_level=None, check_same_thread=False
+        )
         try:
-            return _configured(sqlite3.connect(*args, **options))
+            return _configured(connect(self._path))
         except sqlite3.OperationalError as error:
             # Even a reader must make SQLite's two side files, which a full or read-only disk refuses. While
             # the log is empty, the main file holds everything, and can be read without them.
             log = self._path.with_name(f"{LEDGER_FILE}-wal")
             if not error.sqlite_errorname.startswith(_CANNOT_WRITE) or (log.exists() and log.stat().st_size):
                 raise
-            record.info["immutable"] = True
-            connection: sqlite3.Connection = sqlite3.connect(
-                f"{self._path.as_uri()}?immutable=1", uri=True, **options
-            )
-            return connection
+            return connect(f"{self._path.as_uri()}?immutable=1", uri=True, factory=_ImmutableConnection)
 
     def _file_at_path(self) -> tuple[int, int]:
         try:
@@ -196,10 +197,8 @@ class SqliteDatabase(Database):
         return found.st_dev, found.st_ino
 
 
-def _discard_if_immutable(_connection: object, record: ConnectionPoolEntry) -> None:
-    """Such a connection would never see a later write, or be able to make one."""
-    if record.info.get("immutable"):
-        record.invalidate()
+def _sees_writes(connection: Connection) -> bool:
+    return not isinstance(driver.of(connection), _ImmutableConnection)
 
 
 def _configured(connection: sqlite3.Connection) -> sqlite3.Connection:

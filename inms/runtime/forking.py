@@ -9,7 +9,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
 
 _MAX_WAIT = 20
 
@@ -22,7 +25,7 @@ class _Gate:
 
 
 _gate = _Gate()
-_before_fork: WeakKeyDictionary[object, Callable[[], None]] = WeakKeyDictionary()
+_before_fork: WeakKeyDictionary[object, Callable[[Any], None]] = WeakKeyDictionary()
 _chroma_inherited = False
 
 
@@ -43,8 +46,8 @@ def delay_forks() -> Iterator[None]:
             gate.changed.notify_all()
 
 
-def before_fork(owner: object, action: Callable[[], None]) -> None:
-    """Run `action` before each fork for as long as `owner` lives."""
+def before_fork(owner: T, action: Callable[[T], None]) -> None:
+    """Run `action` on `owner` before each fork, for as long as `owner` lives."""
     _install()
     _before_fork[owner] = action
 
@@ -64,8 +67,8 @@ def _close_gate() -> None:
     _gate.changed.acquire()
     _gate.forks_waiting += 1
     _gate.changed.wait_for(lambda: set(_gate.inside) <= {threading.get_ident()}, _MAX_WAIT)
-    for action in list(_before_fork.values()):
-        action()
+    for owner, action in list(_before_fork.items()):
+        action(owner)
 
 
 def _open_gate() -> None:
