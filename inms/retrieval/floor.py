@@ -11,15 +11,16 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 
 from inms.access.scope import Partition, Scope, partitions_of
 from inms.errors import ModelError
 from inms.ledger.database import Database
 from inms.ledger.state import State
-from inms.ledger.tables import IS_TRUSTED, pairs, unpack
+from inms.ledger.tables import IS_TRUSTED, AnyRow, pairs, unpack
 from inms.options import MinSimilarity
 from inms.retrieval.embedders import TextEmbedder
+from inms.retrieval.exact import Selection
 from inms.retrieval.search import Candidate
 from inms.runtime import failures
 from inms.runtime.process import this_process
@@ -96,14 +97,22 @@ def measure_floor(prompts: Vectors, bounds: Bounds) -> float:
     return float(np.clip(nearest[rank - 1], bounds.lowest, highest))
 
 
+class _Prompts(NamedTuple):
+    """The stored prompts that a floor is measured on."""
+
+    edition: int
+    partitions: frozenset[Partition]
+    trusted_only: bool = False
+
+
 class _Measured(NamedTuple):
+    """A floor, as measured on `size` prompts when the ledger's sequence number was `head`."""
+
     floor: float
-    # What the floor would be without models' unchecked answers.
-    trusted_floor: float
-    # Once the ledger's sequence number passes this, it is measured again in the background.
-    valid_until: int
-    # Past this the scope may have doubled, so a recall waits for a new measurement.
-    usable_until: int
+    has_unchecked: bool
+    head: int
+    size: int
+    is_being_renewed: bool = False
 
 
 class Floor:
@@ -111,7 +120,7 @@ class Floor:
         self._database = database
         self._embedder = embedder
         self._bounds: Bounds | None = None
-        self._measured: dict[object, _Measured] = {}
+        self._measured: dict[_Prompts, _Measured] = {}
 
     def relevant(
         self,
@@ -148,27 +157,36 @@ class Floor:
         # The steps of one run are each other's nearest neighbours, so they would set the floor too high.
         if scope.kind == "step" or not bounds.lowest <= best < bounds.highest:
             return best >= bounds.lowest
-        partitions = frozenset(partitions_of(scope._replace(audiences=())))
-        measured = self._measured.get(key := (state.edition, partitions))
-        if measured is None or state.head > measured.usable_until:
-            measured = self._measure(state, partitions, bounds)
-        elif state.head > measured.valid_until:
-            # So that the recalls in the meantime do not start another measurement.
-            self._measured[key] = measured._replace(valid_until=measured.usable_until)
-            this_process().start_unawaited("floor", partial(self._measure, state, partitions, bounds))
-        return best >= (measured.trusted_floor if scope.trusted_only else measured.floor)
+        everything = _Prompts(state.edition, frozenset(partitions_of(scope._replace(audiences=()))))
+        measured = self._current(everything, state, bounds)
+        if scope.trusted_only and measured.has_unchecked:
+            # Finding a few trusted pairs takes a scan of the scope, so it is repeated at the whole scope's pace.
+            measured = self._current(everything._replace(trusted_only=True), state, bounds, measured.size)
+        return best >= measured.floor
 
-    def _measure(self, state: State, partitions: frozenset[Partition], bounds: Bounds) -> _Measured:
-        prompts = self._newest_prompts(partitions)
+    def _current(self, prompts: _Prompts, state: State, bounds: Bounds, least_size: int = 0) -> _Measured:
+        measure = partial(self._measure, prompts, state, bounds, least_size)
+        measured = self._measured.get(prompts)
+        # The scope may have doubled, so the recall waits for a new measurement.
+        if measured is None or state.head > measured.head + measured.size:
+            return measure()
+        if state.head > measured.head + measured.size * _GROWTH and not measured.is_being_renewed:
+            self._measured[prompts] = measured._replace(is_being_renewed=True)
+            this_process().start_unawaited("floor", measure)
+        return measured
+
+    def _measure(self, prompts: _Prompts, state: State, bounds: Bounds, least_size: int) -> _Measured:
+        rows = self._newest(prompts)
+        vectors = unpack([row.vector for row in rows]) if rows else np.empty((0, 0), np.float32)
         measured = _Measured(
-            measure_floor(prompts, bounds),
-            measure_floor(self._newest_prompts(partitions, IS_TRUSTED), bounds),
-            state.head + int(len(prompts) * _GROWTH),
-            state.head + len(prompts),
+            measure_floor(vectors, bounds),
+            has_unchecked=not all(row.is_trusted for row in rows),
+            head=state.head,
+            size=max(len(rows), least_size),
         )
         if len(self._measured) >= _CACHED_SCOPES:
             self._measured.clear()
-        self._measured[state.edition, partitions] = measured
+        self._measured[prompts] = measured
         return measured
 
     def _embedder_bounds(self) -> Bounds:
@@ -180,14 +198,14 @@ class Floor:
                 return Bounds()
         return self._bounds
 
-    def _newest_prompts(self, partitions: frozenset[Partition], *only: ColumnElement[bool]) -> Vectors:
-        newest = select(pairs.c.seq, pairs.c.vector).order_by(pairs.c.seq.desc()).limit(_MAX_PROMPTS)
+    def _newest(self, prompts: _Prompts) -> list[AnyRow]:
+        newest = select(pairs.c.seq, pairs.c.vector, IS_TRUSTED.label("is_trusted")).where(pairs.c.seq > 0)
+        newest = newest.order_by(pairs.c.seq.desc()).limit(_MAX_PROMPTS)
         rows = [
             row
-            for partition in partitions
+            for partition in prompts.partitions
             for row in self._database.rows(
-                newest.where(*partition.rows(), partition.holds(), pairs.c.seq > 0, *only)
+                newest.where(*partition.rows(), Selection(partition, prompts.trusted_only).holds())
             )
         ]
-        blobs = [row.vector for row in sorted(rows, key=itemgetter(0))[-_MAX_PROMPTS:]]
-        return unpack(blobs) if blobs else np.empty((0, 0), np.float32)
+        return sorted(rows, key=itemgetter(0))[-_MAX_PROMPTS:]

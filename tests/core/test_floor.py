@@ -135,6 +135,24 @@ def test_unchecked_answers_do_not_raise_the_floor_over_a_trusted_pair(open_pool)
     assert shown(pool, "180 degrees up") == []
 
 
+@pytest.mark.parametrize(
+    ("unchecked", "question", "sizes"),
+    [(0, "0 degrees up", [90]), (45, "0 degrees", []), (45, "0 degrees up", [90, 45])],
+)
+def test_only_the_floors_that_a_recall_needs_are_measured(open_pool, monkeypatch, unchecked, question, sizes):
+    pool = open_pool(embedder=Compass(), judge="none")
+    circle = [f"{angle} degrees" for start in (0, 4) for angle in range(start, 360, 8)]
+    fill(pool, circle[unchecked:])
+    for prompt in circle[:unchecked]:
+        Link(pool, timeout=60).start(prompt).finish(f"A model guesses that it is {prompt}.")
+    assert pool.flush()
+    measured = []
+    monkeypatch.setattr(floor, "measure_floor", lambda prompts, _: measured.append(len(prompts)) or 1)
+    shown(pool, question)
+    shown(pool, question)
+    assert measured == sizes
+
+
 def test_a_recall_does_not_wait_for_the_floor_to_be_measured_again(open_pool, monkeypatch):
     pool = open_pool(embedder=Compass())
     circle = [f"{angle} degrees" for angle in range(0, 360, 4)]
