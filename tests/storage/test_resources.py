@@ -5,11 +5,15 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
-from sqlalchemy import update
+from sqlalchemy import text, update
 
+from inms.ledger.sqlite import SqliteDatabase
 from inms.ledger.tables import pairs, workers
 from inms.runtime import failures
 from inms.text.comparison import content_words
@@ -97,6 +101,26 @@ def test_pools_that_are_opened_and_never_closed_do_not_pile_up(open_pool, caplog
     with open_pool() as pool:
         assert pool.flush()
         assert pool.stats().pairs["accepted"] == 40
+
+
+def test_a_ledger_keeps_few_connections_and_none_once_it_is_closed(place):
+    def handles():
+        return sum(file.path.startswith(place["path"]) for file in psutil.Process().open_files())
+
+    database = SqliteDatabase(Path(place["path"]), timeout=5)
+    with ExitStack() as burst:
+        for _ in range(20):
+            burst.enter_context(database.read())
+    assert 0 < handles() <= 5
+    with database.read() as in_use:
+        database.close()
+        assert in_use.scalar(text("SELECT 1")) == 1
+    assert handles() == 0
+
+    held = weakref.ref(database)
+    del database, in_use
+    gc.collect()
+    assert held() is None
 
 
 def test_the_caches_keep_only_a_few_long_texts(place):
