@@ -46,15 +46,17 @@ def example_terms(answer: str, prompt: str, query: str) -> Terms:
     A call or a query is a good example if it has the right arguments, whatever their values.
     """
     answer = clipped(answer)
-    values = _copied_values(answer, clipped(prompt))
-    asked = clipped(query).casefold() if values else ""
-    return _answer_terms(answer, tuple(value for value in values if value[1:-1] not in asked))
+    if not (values := _named_values(answer)):
+        return _answer_terms(answer, ())
+    own, asked = clipped(prompt).casefold(), clipped(query).casefold()
+    return _answer_terms(
+        answer, tuple(value for value in values if value[1:-1] in own and value[1:-1] not in asked)
+    )
 
 
 @lru_cache(_CACHED_TEXTS)
-def _copied_values(answer: str, prompt: str) -> tuple[str, ...]:
-    prompt = prompt.casefold()
-    return tuple(value for value in _NAMED_VALUE.findall(answer.casefold()) if value[1:-1] in prompt)
+def _named_values(answer: str) -> tuple[str, ...]:
+    return tuple(_NAMED_VALUE.findall(answer.casefold()))
 
 
 @lru_cache(_CACHED_TEXTS)
@@ -83,20 +85,22 @@ def row_products(matrix: Numbers) -> Numbers:
     """`matrix @ matrix.T`, in slices too small for BLAS to wake its threads, which would spin on other cores."""
     rows, columns = matrix.shape
     width = max(16, _MAX_MULTIPLICATIONS // max(rows, 1) ** 2)
-    products = np.zeros((rows, rows), np.float32)
-    for start in range(0, columns, width):
-        part = matrix[:, start : start + width]
-        # A contiguous copy, because NumPy hands a product with a plain transpose to a routine that always uses threads.
-        products += part @ np.ascontiguousarray(part.T)
+    # A copy, because NumPy hands a product with a plain transpose to a routine that always uses threads.
+    transposed = matrix.T.copy()
+    products: Numbers = matrix[:, :width] @ transposed[:width]
+    for start in range(width, columns, width):
+        products += matrix[:, start : start + width] @ transposed[start : start + width]
     return products
 
 
 def overlaps(sets: Sequence[Terms], *, shared_only: bool = False) -> Numbers:
     """The F1 of each set against each other one. `shared_only` ignores the terms that only one set has."""
     sizes = np.fromiter(map(len, sets), np.intp, len(sets))
-    terms = np.concatenate(sets)
-    order = terms.argsort()
-    terms, rows = terms[order], np.arange(len(sets)).repeat(sizes)[order]
+    # Each term carries its set's number in its lowest bits, since a plain sort is faster than an argsort.
+    shift = len(sets).bit_length()
+    numbered = np.concatenate(sets) << shift | np.arange(len(sets)).repeat(sizes)
+    numbered.sort()
+    terms, rows = numbered >> shift, numbered & (1 << shift) - 1
     # Most terms are in one set alone. They all go to column 0, which is dropped.
     repeats = np.zeros(len(terms) + 1, bool)
     repeats[1:-1] = terms[1:] == terms[:-1]

@@ -87,9 +87,12 @@ class CompressedTable:
         end = _REMOVED if before is None else before
         if before is not None or len(self._row_of) < len(self._ids):
             distances[self._seqs[rows] >= end] = np.iinfo(np.int16).max
-        rows = rows[_least(distances, max(_SHORTLIST, len(rows) // 50, 2 * limit))]
+        # With AVX2, NumPy partitions 32-bit numbers much faster than 16-bit ones.
+        rows = rows[_least(distances.astype(np.int32), max(_SHORTLIST, len(rows) // 50, 2 * limit))]
         rows = rows[self._seqs[rows] < end]
-        similarities = np.vecdot(self._bytes[rows].astype(np.float32), vector) * self._scales[rows]
+        similarities = (
+            np.vecdot(self._bytes.take(rows, axis=0).astype(np.float32), vector) * self._scales[rows]
+        )
         best = _least(-similarities, limit)
         return list(
             zip(similarities[best].tolist(), map(self._ids.__getitem__, rows[best].tolist()), strict=True)
@@ -118,7 +121,7 @@ class CompressedTable:
         return np.packbits(signs, axis=1).view(np.uint64).T
 
 
-def _least(values: NDArray[np.int16] | Vectors, count: int) -> NDArray[np.intp]:
+def _least(values: NDArray[np.int32] | Vectors, count: int) -> NDArray[np.intp]:
     """The places of the `count` least values, in no order."""
     return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from inms.errors import MissingExtraError
@@ -26,6 +27,14 @@ _BULK_TEXTS = 64
 _CORES = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 _Layer: TypeAlias = Callable[[Vectors], Vectors]
+_Ids: TypeAlias = NDArray[np.integer]
+
+_INPUTS: dict[str, Callable[[_Ids], _Ids]] = {
+    "input_ids": lambda ids: ids,
+    "attention_mask": np.ones_like,
+    "token_type_ids": np.zeros_like,
+    "position_ids": lambda ids: np.indices(ids.shape)[1],
+}
 
 # By each mode's name, and the flag that older config files set for it. Batches have no padding to mask.
 _POOLINGS: dict[tuple[str, str], _Layer] = {
@@ -37,7 +46,7 @@ _POOLINGS: dict[tuple[str, str], _Layer] = {
 _ACTIVATIONS: dict[str, _Layer] = {"Identity": lambda vectors: vectors, "Tanh": np.tanh}
 
 # The pools of one process share these.
-_sessions: dict[object, Any] = {}
+_graphs: dict[object, "_Graph"] = {}
 _loading = threading.Lock()
 
 
@@ -112,32 +121,37 @@ class OnnxModel:
         return batches
 
     def _run(self, batch: list[list[int]], threads: int) -> Vectors:
-        session, ids = self._session(threads), np.array(batch)
-        known = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-            "position_ids": np.indices(ids.shape)[1],
-        }
-        inputs = {
-            wanted.name: known[wanted.name].astype(np.int32 if "int32" in wanted.type else np.int64)
-            for wanted in session.get_inputs()
-            if wanted.name in known
-        }
-        names = [output.name for output in session.get_outputs()]
-        vectors: Vectors
-        [vectors] = session.run(["sentence_embedding" if "sentence_embedding" in names else names[0]], inputs)
+        vectors = self._graph(threads).run(np.array(batch))
         # Some graphs do their own pooling, and give a vector for each text rather than for each token.
         for layer in self._layers if vectors.ndim == 3 else ():
             vectors = layer(vectors)
         return vectors
 
-    def _session(self, threads: int) -> Any:
-        if (key := (os.getpid(), self._weights, self._version, threads)) not in _sessions:
+    def _graph(self, threads: int) -> "_Graph":
+        if (key := (os.getpid(), self._weights, self._version, threads)) not in _graphs:
             with forking.delay_forks(), _loading:
-                if key not in _sessions:
-                    _sessions[key] = _new_session(self._weights, threads)
-        return _sessions[key]
+                if key not in _graphs:
+                    _graphs[key] = _Graph(_new_session(self._weights, threads))
+        return _graphs[key]
+
+
+class _Graph:
+    """A loaded model, with the inputs that it takes and the output that is wanted."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self._inputs = {
+            wanted.name: np.int32 if "int32" in wanted.type else np.int64
+            for wanted in session.get_inputs()
+            if wanted.name in _INPUTS
+        }
+        names = [output.name for output in session.get_outputs()]
+        self._output = "sentence_embedding" if "sentence_embedding" in names else names[0]
+
+    def run(self, ids: _Ids) -> Vectors:
+        inputs = {name: _INPUTS[name](ids).astype(kind, copy=False) for name, kind in self._inputs.items()}
+        vectors: Vectors = self._session.run([self._output], inputs)[0]
+        return vectors
 
 
 def _new_session(weights: Path, threads: int) -> Any:
