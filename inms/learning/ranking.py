@@ -12,6 +12,7 @@ from inms.learning.trust import Producer
 from inms.ledger.state import State
 from inms.ledger.tables import AnyRow
 from inms.retrieval.search import Candidate
+from inms.runtime.process import this_process
 from inms.types import PROVEN, Vectors
 
 CANDIDATES = 50
@@ -65,7 +66,8 @@ class LearnedRanking:
         ranker, doubts = Ranker(), np.zeros(len(candidates), np.float32)
         if learned := self._in_use(state):
             ranker, doubts = learned.ranker(candidates[0].domain), learned.doubts(candidates)
-        order = ranker.order(Neighbourhood(prompt, vector, candidates, doubts), discounts)
+        with this_process().turns.take():
+            order = ranker.order(Neighbourhood(prompt, vector, candidates, doubts), discounts)
         return [candidates[place] for place in order.tolist()]
 
     def unverified_answers_harm(self, domain: str) -> bool:

@@ -18,6 +18,7 @@ from inms.retrieval.long_texts import normalised
 from inms.retrieval.model_files import ModelFiles
 from inms.runtime import forking
 from inms.runtime.executor import DaemonExecutor
+from inms.runtime.process import this_process
 from inms.types import Vectors
 
 _USUAL_MAX_TOKENS = 512
@@ -66,7 +67,7 @@ class OnnxModel:
         self._version = files.weights.stat().st_mtime_ns
         self._queries: list[None] = []
         # More at once would take the core from the thread that holds the interpreter lock, which all callers need.
-        self._turns = threading.Semaphore(max(1, _CORES - 1))
+        self._slots = threading.Semaphore(max(1, _CORES - 1))
         self._bulk = DaemonExecutor("inms-embed", _CORES)
         # An int8 model scales by the whole batch, so that a text's vector would depend on its neighbours.
         self._batch_tokens = 1 if "quantized" in files.weights.name else _BATCH_TOKENS
@@ -78,8 +79,9 @@ class OnnxModel:
         # When several callers wait at once, they already keep the cores busy.
         self._queries.append(None)
         try:
-            with forking.delay_forks(), self._turns:
-                return self._embed(texts, _CORES if len(self._queries) == 1 else 1)
+            with forking.delay_forks(), self._slots:
+                is_alone = len(self._queries) == 1 and not this_process().turns.is_taken
+                return self._embed(texts, _CORES if is_alone else 1)
         finally:
             self._queries.pop()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from inms.ledger.tables import pairs, unpack
 from inms.limits import MAX_K
 from inms.retrieval.exact import ExactSearch, Near, Selection, VectorTable
 from inms.retrieval.hot_partitions import HotPartitions
+from inms.runtime.process import this_process
 from inms.text.fingerprints import fingerprint_range
 from inms.types import NO_TENANT, Vectors, Verification
 
@@ -135,7 +137,11 @@ class Search:
         `before` allows only pairs accepted before that seq; where the index is used, fewer may then come back.
         Pairs with exactly this `prompt` come first, even where others tie with them or Chroma would miss them.
         """
-        query = _Query(state, vector, limit, before, scope)
+        with this_process().turns.take() if self._database.is_local else nullcontext():
+            return self._nearest(_Query(state, vector, limit, before, scope), prompt)
+
+    def _nearest(self, query: _Query, prompt: str | None) -> list[Candidate]:
+        state, scope, limit = query.state, query.scope, query.limit
         if any(scope.audiences):
             scope = scope._replace(audiences=self._in_use(scope.audiences))
         tables = {

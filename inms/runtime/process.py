@@ -15,6 +15,7 @@ from inms.runtime import failures
 from inms.runtime.executor import DaemonExecutor
 from inms.runtime.open_pools import OpenPools
 from inms.runtime.outages import Outages
+from inms.runtime.turns import Turns
 
 # Long enough for a usual judge to finish a script's last pair. What is left is picked up later.
 _EXIT_SECONDS = 3.0
@@ -34,6 +35,7 @@ class Process:
     plugin_calls: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-plugin", 64, math.inf))
     direct_calls: DaemonExecutor = field(default_factory=lambda: DaemonExecutor("inms-call", 32))
     outages: Outages = field(default_factory=Outages)
+    turns: Turns = field(default_factory=Turns)
     lock: threading.RLock = field(default_factory=threading.RLock)
     pools: OpenPools = field(default_factory=OpenPools)
 
