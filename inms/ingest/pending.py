@@ -110,9 +110,8 @@ class PendingStore:
     def sources(self, offered: Sequence[Pair]) -> dict[str, Source]:
         """The memories that these pairs name. A forgotten one has no text, but still a tenant and a depth."""
         ids = list({source for pair in offered for source in pair.sources})
-        return (
-            {row.id: Source._make(row) for row in self._database.rows(self._sources, ids=ids)} if ids else {}
-        )
+        rows = self._database.plain_rows(self._sources, ids=ids) if ids else ()
+        return {source.id: source for source in map(Source._make, rows)}
 
     def with_outcomes(self, waiting: Sequence[Pair]) -> list[Pair]:
         """The pairs, with any check or feedback that has come since they were stored."""
@@ -127,7 +126,7 @@ class PendingStore:
         ]
 
     def has_tenants(self, domain: str) -> bool:
-        return self._database.value(_ANY_TENANT, domain=domain) is not None
+        return bool(self._database.plain_rows(_ANY_TENANT, domain=domain))
 
     def _store_all(
         self, connection: Connection, offered: Sequence[Pair], assignment: Assignment, conditions: Conditions

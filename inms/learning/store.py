@@ -80,7 +80,7 @@ class LearningStore:
         )
 
     def latest_outcomes(self, domain: str) -> list[RatedRun]:
-        return [RatedRun(*row) for row in self._database.rows(_LATEST_OUTCOMES, domain=domain)]
+        return [RatedRun(*row) for row in self._database.plain_rows(_LATEST_OUTCOMES, domain=domain)]
 
     def relearning(self) -> Relearning:
         return Relearning(**self._database.value(select(state.c.relearning)) or {})

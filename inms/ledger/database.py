@@ -41,7 +41,7 @@ class Database(ABC):
             return connection.execute(query, values).all()
 
     def plain_rows(self, query: Executable, **values: object) -> Sequence[Sequence[Any]]:
-        """For the statements of every recall, which are built once. A boolean may come back as 0 or 1."""
+        """For the statements of every run, which are built once. A boolean may come back as 0 or 1."""
         return self.rows(query, **values)
 
     def value(self, query: Executable, **values: object) -> Any:

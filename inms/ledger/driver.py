@@ -3,19 +3,20 @@
 This is for the statements of every recall and every stored run. They must be built once, and not for each call.
 """
 
+import json
 import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Executable
+from sqlalchemy import JSON, Connection, Executable
 from sqlalchemy.dialects import sqlite
 
 _DIALECT = sqlite.dialect()
 
 
 class _Compiled:
-    """A statement's SQL, and how to fill in its parameters."""
+    """A statement's SQL, and how to fill in its parameters and read its rows."""
 
     def __init__(self, statement: Any, names: Sequence[str]) -> None:
         compiled = statement.compile(dialect=_DIALECT, column_keys=list(names))
@@ -25,11 +26,24 @@ class _Compiled:
             for name in compiled.positiontup
             for bind in [compiled.binds[name]]
         ]
+        self._json_columns = {
+            place for place, column in enumerate(statement.exported_columns) if isinstance(column.type, JSON)
+        }
 
     def parameters(self, values: Mapping[str, object]) -> list[object]:
         return [
             convert(values.get(name, fixed)) if convert else values.get(name, fixed)
             for name, fixed, convert in self._binds
+        ]
+
+    def decoded(self, rows: list[Any]) -> list[Any]:
+        if not (columns := self._json_columns):
+            return rows
+        return [
+            tuple(
+                json.loads(value) if value and place in columns else value for place, value in enumerate(row)
+            )
+            for row in rows
         ]
 
 
@@ -42,11 +56,11 @@ def of(connection: Connection) -> sqlite3.Connection:
 
 
 def execute(connection: Connection, statement: Executable, values: Mapping[str, object]) -> list[Any]:
-    """The statement's rows, as tuples of the driver's own types."""
+    """The statement's rows, as plain tuples. A boolean comes back as 0 or 1."""
     by_names = _compiled.get(statement) or _compiled.setdefault(statement, {})
     if (compiled := by_names.get(names := tuple(values))) is None:
         compiled = by_names[names] = _Compiled(statement, names)
-    return of(connection).execute(compiled.sql, compiled.parameters(values)).fetchall()
+    return compiled.decoded(of(connection).execute(compiled.sql, compiled.parameters(values)).fetchall())
 
 
 def insert_rows(

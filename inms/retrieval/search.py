@@ -178,9 +178,8 @@ class Search:
 
     def _in_use(self, audiences: Sequence[str]) -> tuple[str, ...]:
         """A run has many passages, and few of them have any pairs. This spares a partition for each of the rest."""
-        return tuple(
-            name for (name,) in self._database.rows(self._audiences, names=list(filter(None, audiences)))
-        )
+        rows = self._database.plain_rows(self._audiences, names=list(filter(None, audiences)))
+        return tuple(name for (name,) in rows)
 
     def _unranked(self, query: Executable) -> list[Candidate]:
         return [
