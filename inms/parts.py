@@ -123,7 +123,10 @@ class Parts:
         judge = models.llm if models.judge is None else models.judge
         self.gate = Gate(settings, self._rubrics, judge, self.embedder, self._calls)
         self.hot_partitions = HotPartitions(database, settings.search_memory_mb * 10**6, self._closing)
-        self._search = Search(database, self.index, settings.exact_search_rows, self.hot_partitions)
+        uses_server = bool(settings.ledger_url or settings.chroma_url)
+        self._search = Search(
+            database, self.index, settings.exact_search_rows, self.hot_partitions, uses_server
+        )
         self._trajectory_store = TrajectoryStore(database)
         self._detector = ConflictDetector(database, self._search, self.access_store, clock)
 

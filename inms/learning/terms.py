@@ -98,9 +98,9 @@ def overlaps(sets: Sequence[Terms], *, shared_only: bool = False) -> Numbers:
     sizes = np.fromiter(map(len, sets), np.intp, len(sets))
     # Each term carries its set's number in its lowest bits, since a plain sort is faster than an argsort.
     shift = len(sets).bit_length()
-    numbered = np.concatenate(sets) << shift | np.arange(len(sets)).repeat(sizes)
+    numbered = (np.concatenate(sets) << shift) | np.arange(len(sets)).repeat(sizes)
     numbered.sort()
-    terms, rows = numbered >> shift, numbered & (1 << shift) - 1
+    terms, rows = numbered >> shift, numbered & ((1 << shift) - 1)
     # Most terms are in one set alone. They all go to column 0, which is dropped.
     repeats = np.zeros(len(terms) + 1, bool)
     repeats[1:-1] = terms[1:] == terms[:-1]

@@ -22,8 +22,6 @@ class Database(ABC):
     # Seconds since 1970 by the database's clock, on which all hosts agree.
     now: ColumnElement[float]
     remedy: str
-    # False if each statement waits for a server.
-    is_local = False
 
     def __init__(self, engine: Engine, location: str, timeout: float) -> None:
         self.engine = engine

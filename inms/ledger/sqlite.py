@@ -46,7 +46,6 @@ class _ImmutableConnection(sqlite3.Connection):
 class SqliteDatabase(Database):
     now = (func.julianday("now") - _JULIAN_DAY_OF_1970) * 86_400
     remedy = "Check that the folder can be written to and that its disk has room."
-    is_local = True
 
     def __init__(self, folder: Path, timeout: float) -> None:
         self._folder = folder

@@ -112,7 +112,10 @@ class _Query(NamedTuple):
 
 
 class Search:
-    def __init__(self, database: Database, index: Index, exact_rows: int, hot: HotPartitions) -> None:
+    def __init__(
+        self, database: Database, index: Index, exact_rows: int, hot: HotPartitions, uses_server: bool
+    ) -> None:
+        self._uses_server = uses_server
         self._hot = hot
         self._database = database
         self._index = index
@@ -137,7 +140,8 @@ class Search:
         `before` allows only pairs accepted before that seq; where the index is used, fewer may then come back.
         Pairs with exactly this `prompt` come first, even where others tie with them or Chroma would miss them.
         """
-        with this_process().turns.take() if self._database.is_local else nullcontext():
+        # Threads that wait for a server had better do so all at once.
+        with nullcontext() if self._uses_server else this_process().turns.take():
             return self._nearest(_Query(state, vector, limit, before, scope), prompt)
 
     def _nearest(self, query: _Query, prompt: str | None) -> list[Candidate]:
