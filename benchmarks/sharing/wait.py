@@ -21,6 +21,8 @@ from data_sets import read_lines
 
 KINDS = ("chat", "context", "tool")
 RUNS = 100
+# In 0.1.0, BLAS threads spin for about 0.1 s after a run, which would take a core from the other side's turn.
+PAUSE = 0.2
 opened = {}
 
 
@@ -90,6 +92,7 @@ def timed_run(kind: str, question: str) -> float:
     opened[kind](question)
     elapsed = time.perf_counter() - started
     opened["pool"].flush()
+    time.sleep(PAUSE)
     return elapsed
 
 
