@@ -50,8 +50,11 @@ class Database(ABC):
     @contextmanager
     def transaction(self, begin: str) -> Iterator[Connection]:
         with self.read() as connection, connection.begin():
-            connection.exec_driver_sql(begin)
+            self._begin(connection, begin)
             yield connection
+
+    def _begin(self, connection: Connection, sql: str) -> None:
+        connection.exec_driver_sql(sql)
 
     @contextmanager
     def explained(self) -> Iterator[None]:

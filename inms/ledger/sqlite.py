@@ -92,11 +92,8 @@ class SqliteDatabase(Database):
         with self.read() as connection:
             return driver.execute(connection, query, values)
 
-    @contextmanager
-    def transaction(self, begin: str) -> Iterator[Connection]:
-        with self.read() as connection, connection.begin():
-            driver.of(connection).execute(begin)
-            yield connection
+    def _begin(self, connection: Connection, sql: str) -> None:
+        driver.of(connection).execute(sql)
 
     def close(self) -> None:
         """A connection that is in use is closed when that use ends."""
