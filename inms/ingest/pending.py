@@ -71,10 +71,6 @@ class PendingStore:
         self._sources = _SOURCES.where(database.among(pairs.c.id, "ids"))
         self._outcomes = _OUTCOMES.where(database.among(pairs.c.id, "ids"))
         self._insert_pair = database.insert(pairs).on_conflict_do_nothing().returning(pairs.c.id)
-        self._insert = {
-            table: database.insert(table).on_conflict_do_nothing()
-            for table in (runs, run_aliases, uses, lineage, instructions)
-        }
 
     def store(
         self,
@@ -205,12 +201,12 @@ class PendingStore:
         )
         append_audit(connection, entries)
         links = [{"source_id": source, "pair_id": id} for id, p in stored.items() for source in p.sources]
-        insert_rows(connection, self._insert[lineage], links)
+        self._database.insert_missing(connection, lineage, links)
         add_passages(self._database, connection, stored)
         if submission.instructions and stored:
             version = next(iter(stored.values())).instructions
             row = {"version": version, "text": submission.instructions}
-            insert_rows(connection, self._insert[instructions], [row])
+            self._database.insert_missing(connection, instructions, [row])
 
     def _note_run(self, connection: Connection, run: RunNote, outcome: str | Verdict) -> None:
         if isinstance(outcome, str):
@@ -224,7 +220,7 @@ class PendingStore:
         aliases = [{"alias": alias, "run_id": run.id} for alias in run.aliases]
         shown = [{"memory_id": id, "run_id": run.id} for id in run.memory_ids]
         for table, rows in ((runs, [row]), (run_aliases, aliases), (uses, shown)):
-            insert_rows(connection, self._insert[table], rows)
+            self._database.insert_missing(connection, table, rows)
 
 
 def _over_quota(space: SpaceRules) -> Verdict:

@@ -120,10 +120,8 @@ def stored_pair(row: AnyRow) -> StoredPair:
 
 
 def add_passages(database: Database, connection: Connection, by_id: Mapping[str, Pair]) -> None:
-    if rows := [
-        passage._asdict() | {"pair_id": id} for id, pair in by_id.items() for passage in pair.passages
-    ]:
-        connection.execute(database.insert(passages).on_conflict_do_nothing(), rows)
+    rows = [passage._asdict() | {"pair_id": id} for id, pair in by_id.items() for passage in pair.passages]
+    database.insert_missing(connection, passages, rows)
 
 
 def _discard_or_rewrite(change: Change, decision: Decision, stored: Mapping[str, AnyRow]) -> Verdict | None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.types import TypeEngine
 
 from inms.errors import StorageError
+from inms.ledger.driver import insert_rows
 from inms.ledger.tables import AnyRow
 from inms.limits import checked_text
 from inms.runtime import forking
@@ -27,6 +28,7 @@ class Database(ABC):
         self.engine = engine
         self.location = location
         self.timeout = timeout
+        self._inserts: dict[Table, Executable] = {}
         forking.before_fork(self, type(self).close)
 
     @contextmanager
@@ -46,6 +48,14 @@ class Database(ABC):
         """The first column of the first row, or None if there is no row."""
         with self.read() as connection:
             return connection.scalar(query, values)
+
+    def insert_missing(
+        self, connection: Connection, table: Table, rows: Sequence[Mapping[str, object]]
+    ) -> None:
+        """Insert those of the rows that the table does not have yet."""
+        if table not in self._inserts:
+            self._inserts[table] = self.insert(table).on_conflict_do_nothing()
+        insert_rows(connection, self._inserts[table], rows)
 
     @contextmanager
     def transaction(self, begin: str) -> Iterator[Connection]:

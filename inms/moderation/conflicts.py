@@ -248,7 +248,7 @@ def _record(change: Change, own: AnyRow, others: Sequence[AnyRow], *, dismissed:
         {"older_id": first.id, "newer_id": second.id, "created_at": change.at, "dismissed": dismissed}
         for first, second in couples
     ]
-    change.connection.execute(change.database.insert(conflicts).on_conflict_do_nothing(), rows)
+    change.database.insert_missing(change.connection, conflicts, rows)
     if not dismissed:
         change.connection.execute(update(pairs).where(pairs.c.id.in_([own.id, *ids])).values(clashed=True))
         change.note("clashed", [own.id], rivals=ids)

@@ -57,7 +57,6 @@ class _Cached:
 class TeachingStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._insert = database.insert(taught_calls).on_conflict_do_nothing()
         self._cached: dict[str, _Cached] = {}
 
     def calibration(self, setup: str, quality: float) -> Calibration:
@@ -74,8 +73,9 @@ class TeachingStore:
         return cached.calibration
 
     def add(self, call: CallNote, agreed: bool | None, now: float) -> None:
+        row = asdict(call) | {"agreed": agreed, "created_at": now}
         with self._database.write() as connection:
-            connection.execute(self._insert, asdict(call) | {"agreed": agreed, "created_at": now})
+            self._database.insert_missing(connection, taught_calls, [row])
         if agreed is not None:
             self._cached.pop(call.setup, None)
 

@@ -171,7 +171,7 @@ class TrajectoryStore:
 
     def _note_uses(self, connection: Connection, run_id: str, memory_ids: Collection[str]) -> None:
         rows = [{"memory_id": id, "run_id": run_id} for id in sorted(set(memory_ids))]
-        connection.execute(self._database.insert(uses).on_conflict_do_nothing(), rows)
+        self._database.insert_missing(connection, uses, rows)
 
 
 def forget_tenant_guidance(connection: Connection, tenant: str) -> None:

@@ -63,7 +63,7 @@ class GraphRuns:
         rows += [{"alias": step_label(run_id), "run_id": step.run_id} for step in history.steps]
         with self._database.write() as connection:
             connection.execute(delete(run_aliases).where(run_aliases.c.alias == _THREAD + thread))
-            connection.execute(self._database.insert(run_aliases).on_conflict_do_nothing(), rows)
+            self._database.insert_missing(connection, run_aliases, rows)
 
     def pairs_of(self, run_ids: list[str]) -> Sequence[AnyRow]:
         """The id and the agent of each of these runs that has a pair, with its prompt and its answer."""
